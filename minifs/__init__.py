@@ -1,0 +1,11 @@
+"""minifs: face swapping, gaze and deepfake detection, small enough to read."""
+
+from pathlib import Path
+
+__version__ = "0.1.0"
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The command line prints its message alone and exits with 2."""

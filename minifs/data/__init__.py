@@ -1,0 +1,1 @@
+"""Avatars and footage as face sets on disk."""

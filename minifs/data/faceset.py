@@ -1,0 +1,98 @@
+"""A face set: aligned faces on disk, the same for avatars and for real footage.
+
+The folder holds `faceset.json` and one flat binary file for each array. They are mapped, not loaded, so a
+set of any size trains in the same memory. Pictures keep a margin around the aligned crop for augmentation.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minifs import UserError
+from minifs.geometry import Faces, align, compose, invert, to_tensor, to_uint8, transform, warp
+
+FORMAT = 1
+
+
+def cache_folder() -> Path:
+    """Where sets that can be made again are kept: $MINIFS_CACHE, or ~/.cache/minifs."""
+    return Path(os.environ.get("MINIFS_CACHE") or Path.home() / ".cache" / "minifs")
+
+
+class FaceSet:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        try:
+            header = json.loads((self.folder / "faceset.json").read_text(encoding="utf-8"))
+            if header["format"] > FORMAT:
+                raise UserError(f"{folder} is a face set from a newer minifs. Upgrade minifs to read it.")
+            self.info: dict[str, Any] = header["info"]
+            self.arrays = {
+                name: np.memmap(self.folder / f"{name}.bin", dtype, "r", shape=(header["count"], *shape))
+                for name, (dtype, shape) in header["arrays"].items()
+            }
+        except (OSError, ValueError, KeyError) as error:
+            raise UserError(f"{folder} is not a whole face set ({error}). Delete it and make it again.") from error
+
+    def __len__(self) -> int:
+        return len(self.arrays["person"])
+
+    @property
+    def person(self) -> Tensor:
+        return torch.tensor(self.arrays["person"])
+
+    def stored(self, index: Tensor) -> Faces:
+        """The pictures as they are kept, margin and all."""
+        images, *rest = (self.arrays[name][index.numpy()] for name in ("images", "landmarks", "matrices", "person"))
+        return Faces(to_tensor(images), *map(torch.tensor, rest))
+
+    def faces(self, index: Tensor, size: int, jitter: Tensor | None = None) -> Faces:
+        """Aligned crops of `size` pixels. `jitter`, matrices from `geometry.zoom`, moves each crop."""
+        stored = self.stored(index)
+        matrices = align(stored.landmarks) if jitter is None else compose(align(stored.landmarks), jitter)
+        landmarks = transform(stored.landmarks, invert(matrices))
+        return Faces(warp(stored.images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)
+
+    def truth(self, index: Tensor) -> dict[str, Tensor]:
+        """The labels that footage lacks, such as gaze and part masks. Swap recipes never ask for them."""
+        labels = {name: array for name, array in self.arrays.items() if name.startswith("truth.")}
+        return {name.removeprefix("truth."): torch.tensor(array[index.numpy()]) for name, array in labels.items()}
+
+    @classmethod
+    def write(cls, folder: str | Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]], **info: Any) -> Self:
+        """Stream (faces, truth) batches to a new folder, which appears only when it is whole."""
+        folder = Path(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+            draft = Path(scratch) / "set"
+            draft.mkdir()
+            header = {"format": FORMAT, **_write_arrays(draft, batches), "info": info}
+            (draft / "faceset.json").write_text(json.dumps(header, indent=1), encoding="utf-8")
+            if not (folder / "faceset.json").exists():  # another process may have made the same set meanwhile
+                draft.rename(folder)
+        return cls(folder)
+
+
+def _write_arrays(folder: Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]]) -> dict[str, Any]:
+    count, layout, files = 0, {}, {}
+    with ExitStack() as stack:
+        for faces, truth in batches:
+            tensors = vars(faces) | {f"truth.{name}": value for name, value in truth.items()}
+            for name, tensor in tensors.items():
+                array = to_uint8(tensor) if name == "images" else tensor.cpu().numpy()
+                if name not in files:
+                    files[name] = stack.enter_context((folder / f"{name}.bin").open("wb"))
+                    layout[name] = (array.dtype.str, array.shape[1:])
+                files[name].write(array.tobytes())
+            count += len(faces)
+    if count == 0:
+        raise UserError("A face set needs at least one face.")
+    return {"count": count, "arrays": layout}

@@ -1,0 +1,203 @@
+"""Where a face is: its landmarks, the one aligned crop, warps, masks and gaze angles.
+
+Positions are (x, y) from the top left corner, so the centre of the first pixel is (0.5, 0.5). In a frame
+they count pixels. In a crop they run from 0 to 1, whatever its size. A matrix is an affine map, (..., 2, 3).
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# The usual 68 points, then both pupils. Left and right are the image's.
+POINTS = 70
+JAW, BROWS, NOSE = slice(0, 17), slice(17, 27), slice(27, 36)
+LEFT_EYE, RIGHT_EYE, EYES = slice(36, 42), slice(42, 48), slice(36, 48)
+LIPS, INNER_LIPS, PUPILS = slice(48, 60), slice(60, 68), slice(68, 70)
+KEYPOINTS = [68, 69, 30, 48, 54]  # pupils, nose tip, mouth corners
+# The number that each point has in the mirror image.
+MIRROR = [*range(16, -1, -1), *range(26, 16, -1), 27, 28, 29, 30, 35, 34, 33, 32, 31, 45, 44, 43, 42, 47, 46]
+MIRROR += [39, 38, 37, 36, 41, 40, *range(54, 47, -1), *range(59, 54, -1), 64, 63, 62, 61, 60, 67, 66, 65, 69, 68]
+
+# The crop hangs on the eye corners, the base of the nose and the mouth corners. On the pupils it would
+# move with the gaze, and hide the very thing that we measure.
+ANCHORS = [36, 39, 42, 45, 33, 48, 54]
+TEMPLATE = torch.tensor(
+    [[0.265, 0.32], [0.41, 0.325], [0.59, 0.325], [0.735, 0.32], [0.5, 0.575], [0.37, 0.69], [0.63, 0.69]]
+)
+
+# The classes of a part mask, by value.
+PARTS = ("background", "skin", "brows", "eyes", "nose", "lips", "mouth", "hair", "occluder")
+
+
+@dataclass(frozen=True)
+class Faces:
+    """A batch of aligned crops, with all that real footage can tell about them."""
+
+    images: Tensor  # (N, 3, S, S) in [0, 1]
+    landmarks: Tensor  # (N, 70, 2) in the crop
+    matrices: Tensor  # (N, 2, 3) from the crop to the frame's pixels
+    person: Tensor  # (N,) a number that is equal for faces of one person
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: slice | list[int] | Tensor) -> Self:
+        return type(self)(*(field[index] for field in vars(self).values()))
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(*(field.to(device) for field in vars(self).values()))
+
+    @classmethod
+    def cat(cls, batches: list[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*(vars(batch).values() for batch in batches), strict=True)))
+
+    @classmethod
+    def cut(cls, frames: list[np.ndarray], landmarks: Tensor, size: int, margin: float = 1.0) -> Self:
+        """Align one face from each frame, given its landmarks (N, 70, 2) in that frame's pixels."""
+        matrices = compose(align(landmarks), zoom(margin))
+        crops = np.stack([crop(frame, matrix, size) for frame, matrix in zip(frames, matrices, strict=True)])
+        person = torch.zeros(len(frames), dtype=torch.long)
+        return cls(to_tensor(crops), transform(landmarks, invert(matrices)), matrices, person)
+
+
+def to_tensor(images: np.ndarray) -> Tensor:
+    """uint8 (..., H, W, 3) to float (..., 3, H, W) in [0, 1]."""
+    return torch.tensor(images).movedim(-1, -3) / 255
+
+
+def to_uint8(images: Tensor) -> np.ndarray:
+    """float (..., 3, H, W) in [0, 1] to uint8 (..., H, W, 3)."""
+    return (images.detach().float().clamp(0, 1) * 255).round().byte().movedim(-3, -1).contiguous().cpu().numpy()
+
+
+def transform(points: Tensor, matrices: Tensor) -> Tensor:
+    """Apply matrices (..., 2, 3) to points (..., P, 2)."""
+    return points @ matrices[..., :2].mT + matrices[..., None, :, 2]
+
+
+def compose(outer: Tensor, inner: Tensor) -> Tensor:
+    """The matrices that apply `inner` first, then `outer`."""
+    return outer[..., :2] @ inner.to(outer) + F.pad(outer[..., 2:], (2, 0))
+
+
+def invert(matrices: Tensor) -> Tensor:
+    linear = torch.linalg.inv(matrices[..., :2])
+    return torch.cat([linear, -linear @ matrices[..., 2:]], -1)
+
+
+def zoom(scale: Tensor | float, angle_deg: Tensor | float = 0.0, shift: Tensor | float = 0.0) -> Tensor:
+    """Matrices that scale and turn a crop about its centre, then shift it. Over 1, the crop takes in more."""
+    angle = torch.as_tensor(angle_deg).deg2rad()
+    a, b = scale * angle.cos(), scale * angle.sin()
+    linear = torch.stack([a, -b, b, a], -1).unflatten(-1, (2, 2))
+    return torch.cat([linear, (0.5 - 0.5 * linear.sum(-1) + shift)[..., None]], -1)
+
+
+def similarity(start: Tensor, end: Tensor) -> Tensor:
+    """The turn, scale and shift that carry points `start` nearest to `end`, by least squares."""
+    start_mean, end_mean = start.mean(-2, keepdim=True), end.mean(-2, keepdim=True)
+    (x, y), (u, v) = (start - start_mean).unbind(-1), (end - end_mean).unbind(-1)
+    spread = (x * x + y * y).sum(-1)
+    a, b = (x * u + y * v).sum(-1) / spread, (x * v - y * u).sum(-1) / spread
+    linear = torch.stack([a, -b, b, a], -1).unflatten(-1, (2, 2))
+    return torch.cat([linear, end_mean.mT - linear @ start_mean.mT], -1)
+
+
+def align(landmarks: Tensor) -> Tensor:
+    """The matrices from the aligned crop to wherever the landmarks (..., 70, 2) are."""
+    return similarity(TEMPLATE.to(landmarks), landmarks[..., ANCHORS, :])
+
+
+def pixel_centres(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """The position of each pixel of a crop: (height, width, 2)."""
+    ys, xs = ((torch.arange(n, device=device) + 0.5) / n for n in (height, width))
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+
+
+def sample(images: Tensor, positions: Tensor, padding: str = "border") -> Tensor:
+    """Read crops (N, C, H, W) at positions (N, h, w, 2), bilinearly and differentiably."""
+    return F.grid_sample(images, 2 * positions - 1, padding_mode=padding, align_corners=False)
+
+
+def warp(images: Tensor, matrices: Tensor, size: int | tuple[int, int], padding: str = "border") -> Tensor:
+    """Crop again from crops. The matrices, one or N of them, lead from the new crop to the old."""
+    height, width = (size, size) if isinstance(size, int) else size
+    grid = pixel_centres(height, width, images.device).flatten(0, 1)
+    positions = transform(grid, matrices.to(grid).expand(len(images), 2, 3))
+    return sample(images, positions.unflatten(1, (height, width)), padding)
+
+
+def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
+    """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
+    fine = size * min(max(round(float(matrix[:, 0].norm()) / size + 0.2), 1), 8)
+    linear = matrix[:, :2].double().cpu().numpy() / fine
+    shift = matrix[:, 2].cpu().numpy() + 0.5 * linear.sum(1) - 0.5  # OpenCV puts pixel centres on whole numbers
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    picture = cv2.warpAffine(frame, np.c_[linear, shift], (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
+
+
+def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
+    """How far each pixel lies outside the convex hull of points (N, P, 2); negative inside. (N, 1, S, S).
+
+    A pixel is outside the hull if, along some direction, it lies beyond every point.
+    """
+    angles = torch.arange(directions, device=points.device) * (2 * torch.pi / directions)
+    normals = torch.stack([angles.cos(), angles.sin()])  # (2, D)
+    reach = (points @ normals).amax(1)  # (N, D)
+    pixels = (pixel_centres(size, size, points.device) @ normals).permute(2, 0, 1).contiguous()  # (D, S, S)
+    return (pixels - reach[..., None, None]).amax(1, keepdim=True)
+
+
+def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
+    """A mask of the hull, dilated by `grow` and blurred with σ = `blur`, both as fractions of the crop."""
+    return torch.special.ndtr((grow - hull_distance(points, size)) / max(blur, 0.4 / size))
+
+
+def face_mask(landmarks: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
+    """M_face: the hull of the face, with the brows raised so that it holds them whole."""
+    up = landmarks[:, 27:28] - landmarks[:, 33:34]  # along the nose
+    return soft_hull(torch.cat([landmarks, landmarks[:, BROWS] + 0.3 * up], 1), size, grow, blur)
+
+
+def eye_mask(landmarks: Tensor, size: int) -> Tensor:
+    """M_eyes: both eye openings, dilated by 1/32 of the crop and softened."""
+    left, right = (soft_hull(landmarks[:, eye], size, 1 / 32, 1 / 64) for eye in (LEFT_EYE, RIGHT_EYE))
+    return torch.maximum(left, right)
+
+
+def eye_mouth_mask(landmarks: Tensor, size: int) -> Tensor:
+    """M_em: the eyes and the inside of the lips."""
+    return torch.maximum(eye_mask(landmarks, size), soft_hull(landmarks[:, INNER_LIPS], size, 1 / 32, 1 / 64))
+
+
+def gaze_vector(angles_deg: Tensor) -> Tensor:
+    """(pitch, yaw) to a unit vector: x towards the image's right, y up, z towards the camera."""
+    pitch, yaw = angles_deg.deg2rad().unbind(-1)
+    return torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], -1)
+
+
+def gaze_angles(vectors: Tensor) -> Tensor:
+    """A direction back to (pitch, yaw) in degrees."""
+    x, y, z = vectors.unbind(-1)
+    return torch.stack([y.atan2(x.hypot(z)), x.atan2(z)], -1).rad2deg()
+
+
+def turn_gaze(angles_deg: Tensor, matrices: Tensor) -> Tensor:
+    """Carry (pitch, yaw), (N, 2), through matrices that turn or mirror the picture: from a crop to its frame."""
+    vectors = gaze_vector(angles_deg)
+    flip = vectors.new_tensor([1, -1])  # pictures have y down
+    turn = F.normalize(matrices[..., :2].to(vectors), dim=-2)
+    across = (turn @ (vectors[..., :2] * flip)[..., None])[..., 0] * flip
+    return gaze_angles(torch.cat([across, vectors[..., 2:]], -1))
+
+
+def angle_between(a_deg: Tensor, b_deg: Tensor) -> Tensor:
+    """The angle in degrees between two (pitch, yaw) directions. Unlike acos, atan2 is exact near zero."""
+    a, b = torch.broadcast_tensors(gaze_vector(a_deg), gaze_vector(b_deg))
+    return torch.linalg.cross(a, b).norm(dim=-1).atan2((a * b).sum(-1)).rad2deg()

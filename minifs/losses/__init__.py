@@ -1,0 +1,1 @@
+"""Losses: small functions of tensors that name their equations."""

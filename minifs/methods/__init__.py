@@ -1,0 +1,1 @@
+"""One file for each method: its settings, its recipe and its swapper."""

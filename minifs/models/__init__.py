@@ -1,0 +1,1 @@
+"""Networks only. Each file needs torch alone."""
