@@ -1,0 +1,298 @@
+"""A run folder: what one training leaves, and all that is needed to use it or to go on with it.
+
+    settings.json               the method, its settings, and fingerprints of its inputs
+    weights.safetensors         the network, and the step that it has reached
+    state-<step>.safetensors    optimisers, and networks that only training needs
+    log.csv                     one row a step
+
+A save writes the log and a new state file, then replaces the weights in one rename. The weights name their
+step, so whenever the save is cut short, they, their state file and the log's first rows still agree.
+Shipped weights are run folders without a state or a log.
+"""
+
+import csv
+import json
+import os
+import subprocess
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from minifs import ASSETS, UserError, __version__
+from minifs.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+SETTINGS, WEIGHTS, LOG, LOCK = "settings.json", "weights.safetensors", "log.csv", ".lock"
+
+
+class Run:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        with naming(self.folder / SETTINGS, "read") as path:
+            self.header: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+            if self.header["format"] > FORMAT:
+                raise UserError(f"{folder} is a run from a newer minifs. Upgrade minifs to read it.")
+            self.method: str = self.header["method"]
+            self.settings: dict[str, Any] = dict(self.header["settings"])
+            self.inputs: dict[str, str] = dict(self.header["inputs"])
+            self.provenance: dict[str, Any] = dict(self.header["provenance"])
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @classmethod
+    def open(cls, name: "str | Path | Run", method: str | None = None) -> Self:
+        """Open shipped weights by name, or any run by its path. `./liae` is a path; `liae` is a name."""
+        if isinstance(name, Run):
+            name = name.folder
+        folder = ASSETS / name if isinstance(name, str) and name in shipped() else Path(name).expanduser()
+        if not (folder / SETTINGS).is_file():
+            names = ", ".join(shipped()) or "none"
+            raise UserError(
+                f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names})."
+            )
+        run = cls(folder)
+        if method and run.method != method:
+            raise UserError(f"{name} is a run of {run.method}, but this needs a run of {method}.")
+        return run
+
+    @classmethod
+    def create(
+        cls, folder: Path, method: str, settings: Settings, inputs: Mapping[str, str], hardware: str
+    ) -> Self:
+        """Write the settings of a run that starts or goes on. `check_folder` says whether it may."""
+        provenance = {"minifs": __version__, "commit": commit(), "hardware": hardware}
+        header = {
+            "method": method,
+            "settings": asdict(settings),
+            "inputs": dict(inputs),
+            "provenance": provenance,
+        }
+        write_file(folder / SETTINGS, json.dumps({"format": FORMAT, **header}, indent=1).encode())
+        return cls(folder)
+
+    @property
+    def step(self) -> int:
+        """How many steps the saved weights have had."""
+        if not (self.folder / WEIGHTS).exists():
+            return 0
+        with naming(self.folder / WEIGHTS, "read") as path, safe_open(path, "pt") as file:
+            return int(json.loads(file.metadata()["minifs"])["step"])
+
+    def weights(self) -> dict[str, Tensor]:
+        return read_tensors(self.folder / WEIGHTS)[0]
+
+    def load(self, network: nn.Module) -> None:
+        """Put the weights into a network of the same shape."""
+        weights = self.weights()
+        found, needed = (
+            {k: tuple(v.shape) for k, v in side.items()} for side in (weights, network.state_dict())
+        )
+        for name in needed | found:
+            if found.get(name) != needed.get(name):
+                raise UserError(
+                    f"The weights in {self.folder} are for a network of another size: {name} is "
+                    f"{found.get(name, 'missing')} there and {needed.get(name, 'missing')} here."
+                )
+        network.load_state_dict(weights)
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The training state that belongs to the weights: tensors, and notes."""
+        return read_tensors(self.folder / f"state-{self.step}.safetensors")
+
+    def log(self) -> "pd.DataFrame":
+        """A row for each step up to the saved one: step, seconds of training so far, losses and metrics."""
+        import pandas as pd
+
+        with naming(self.folder / LOG, "read") as path:
+            return pd.read_csv(path, nrows=self.step)
+
+    def save(
+        self,
+        step: int,
+        weights: Mapping[str, Tensor],
+        state: Mapping[str, Tensor],
+        rows: Sequence[Mapping[str, float]],
+        **notes: Any,
+    ) -> None:
+        """Write a checkpoint, with the log's rows since the last one."""
+        with naming(self.folder / LOG, "write") as path, path.open("a", newline="", encoding="utf-8") as file:
+            table = csv.writer(file, lineterminator="\n")
+            if rows and file.tell() == 0:
+                table.writerow(rows[0])
+            table.writerows([f"{value:.8g}" for value in row.values()] for row in rows)
+            file.flush()
+            os.fsync(file.fileno())
+        state_path = self.folder / f"state-{step}.safetensors"
+        write_tensors(state_path, state, **notes)
+        write_tensors(self.folder / WEIGHTS, weights, step=step)
+        for old in set(self.folder.glob("state-*.safetensors*")) - {state_path}:
+            old.unlink()
+
+    def trim_log(self) -> None:
+        """Drop the rows that a broken save wrote past the checkpoint."""
+        with naming(self.folder / LOG, "write") as path:
+            step = self.step
+            lines = path.read_bytes().splitlines(keepends=True) if step else []
+            if step and (len(lines) <= step or not lines[step].endswith(b"\n")):
+                raise UserError(f"{path} is damaged: it ends before step {step}. Put back a copy of it.")
+            write_file(path, b"".join(lines[: step + 1]))
+
+    def export(self, name: str, command: str, into: Path = ASSETS) -> "Run":
+        """Ship the weights as `into/name`: in half precision, with a record of how they were made."""
+        check_is_shipped(into / name)
+        half = {
+            key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()
+        }
+        if not all(value.isfinite().all() for value in half.values()):
+            raise UserError(f"The weights in {self.folder} are too large for half precision.")
+        made = {
+            "command": command,
+            "steps": self.step,
+            "training_seconds": round(self.state()[1]["seconds"], 1),
+        }
+        header = self.header | {"provenance": made | self.provenance}
+        write_file(into / name / SETTINGS, json.dumps(header, indent=1).encode() + b"\n")
+        write_tensors(into / name / WEIGHTS, half, step=self.step)
+        return Run(into / name)
+
+
+def shipped() -> list[str]:
+    return sorted(path.parent.name for path in ASSETS.glob(f"*/{SETTINGS}"))
+
+
+def check_is_shipped(folder: Path) -> None:
+    if any(folder.glob("state-*")):
+        raise UserError(
+            f"{folder} holds a training run, which an export would overwrite. Choose another name."
+        )
+
+
+def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[str, str]) -> int:
+    """The step from which this training may go on in the folder: 0 if it is new. Nothing is written."""
+    if not (folder / SETTINGS).exists():
+        if folder.is_file():
+            raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
+        if any(path.name not in (LOCK, ".DS_Store", f"{SETTINGS}.partial") for path in folder.glob("*")):
+            raise UserError(f"{folder} has files in it and is not a run. Choose a new or empty folder.")
+        return 0
+    run = Run.open(folder, method)
+    done = run.step
+    if done == 0:  # nothing has been learnt that other settings would spoil
+        if not (folder / WEIGHTS).exists() and any(folder.glob("state-[1-9]*")):
+            raise UserError(f"{folder / WEIGHTS} is missing. Put it back, or train into a new folder.")
+        return 0
+    if "command" in run.provenance:
+        raise UserError(
+            f"{folder} has weights but no training state. Train into a new folder with init={folder}."
+        )
+    changes = [
+        f"{name} was {run.settings.get(name)!r} and is now {value!r}"
+        for name, value in asdict(settings).items()
+        if name not in settings.FREE and run.settings.get(name) != value
+    ]
+    changes += [
+        f"the {name} changed"
+        for name in run.inputs | dict(inputs)
+        if run.inputs.get(name) != inputs.get(name)
+    ]
+    if settings.steps < done:
+        changes.append(f"steps is {settings.steps} but it has already had {done}")
+    if changes:
+        raise UserError(
+            f"{folder} holds another run: {'; '.join(changes)}. "
+            f"Train into a new folder; to start from these weights, set init={folder}."
+        )
+    return done
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep a second training out of the folder. The system frees the lock if this process is killed."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / LOCK)
+    with naming(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(
+                f"Another training is writing to {folder}. Stop it, or use a new folder."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def naming(path: Path, verb: str) -> Iterator[Path]:
+    """Turn a failure to read or write a file into one message that names it."""
+    try:
+        yield path
+    except OSError as error:
+        raise UserError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Put back a copy, or train into a new folder."
+        ) from error
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a file whole, or not at all."""
+    draft = path.with_name(path.name + ".partial")
+    with naming(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_file(path, save(plain, {"minifs": json.dumps({**notes, "checksum": checksum(plain)})}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with naming(path, "read"), safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        notes = json.loads(file.metadata()["minifs"])
+        if notes["checksum"] != checksum(tensors):
+            raise ValueError("its checksum is wrong")
+    return tensors, notes
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> int:
+    value = 0
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
+    return value
+
+
+def commit() -> str:
+    """The commit that this code is at, or nothing if it was not installed from a checkout."""
+    root = Path(__file__).parent.parent
+    if not (root / ".git").exists():
+        return ""
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+        return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
+    except FileNotFoundError:  # git itself is not installed
+        return ""
