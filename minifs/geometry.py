@@ -21,7 +21,26 @@ LIPS, INNER_LIPS, PUPILS = slice(48, 60), slice(60, 68), slice(68, 70)
 KEYPOINTS = [68, 69, 30, 48, 54]  # pupils, nose tip, mouth corners
 # The number that each point has in the mirror image.
 MIRROR = [*range(16, -1, -1), *range(26, 16, -1), 27, 28, 29, 30, 35, 34, 33, 32, 31, 45, 44, 43, 42, 47, 46]
-MIRROR += [39, 38, 37, 36, 41, 40, *range(54, 47, -1), *range(59, 54, -1), 64, 63, 62, 61, 60, 67, 66, 65, 69, 68]
+MIRROR += [
+    39,
+    38,
+    37,
+    36,
+    41,
+    40,
+    *range(54, 47, -1),
+    *range(59, 54, -1),
+    64,
+    63,
+    62,
+    61,
+    60,
+    67,
+    66,
+    65,
+    69,
+    68,
+]
 
 # The crop hangs on the eye corners, the base of the nose and the mouth corners. On the pupils it would
 # move with the gaze, and hide the very thing that we measure.
@@ -72,7 +91,9 @@ def to_tensor(images: np.ndarray) -> Tensor:
 
 def to_uint8(images: Tensor) -> np.ndarray:
     """float (..., 3, H, W) in [0, 1] to uint8 (..., H, W, 3)."""
-    return (images.detach().float().clamp(0, 1) * 255).round().byte().movedim(-3, -1).contiguous().cpu().numpy()
+    return (
+        (images.detach().float().clamp(0, 1) * 255).round().byte().movedim(-3, -1).contiguous().cpu().numpy()
+    )
 
 
 def transform(points: Tensor, matrices: Tensor) -> Tensor:
@@ -136,9 +157,13 @@ def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
     """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
     fine = size * min(max(round(float(matrix[:, 0].norm()) / size + 0.2), 1), 8)
     linear = matrix[:, :2].double().cpu().numpy() / fine
-    shift = matrix[:, 2].cpu().numpy() + 0.5 * linear.sum(1) - 0.5  # OpenCV puts pixel centres on whole numbers
+    shift = (
+        matrix[:, 2].cpu().numpy() + 0.5 * linear.sum(1) - 0.5
+    )  # OpenCV puts pixel centres on whole numbers
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    picture = cv2.warpAffine(frame, np.c_[linear, shift], (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    picture = cv2.warpAffine(
+        frame, np.c_[linear, shift], (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
 
 
