@@ -179,13 +179,17 @@ def check_is_shipped(folder: Path) -> None:
         )
 
 
-def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[str, str]) -> int:
+def check_folder(
+    folder: Path, method: str, settings: Settings, inputs: Mapping[str, str] | None = None
+) -> int:
     """The step from which this training may go on in the folder: 0 if it is new. Nothing is written."""
     if not (folder / SETTINGS).exists():
         if folder.is_file():
             raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
         if any(path.name not in (LOCK, ".DS_Store", f"{SETTINGS}.partial") for path in folder.glob("*")):
-            raise UserError(f"{folder} has files in it and is not a run. Choose a new or empty folder.")
+            raise UserError(
+                f"{folder} has files in it, but no {SETTINGS} of a run. Choose a new or empty folder."
+            )
         return 0
     run = Run.open(folder, method)
     done = run.step
@@ -202,11 +206,11 @@ def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[
         for name, value in asdict(settings).items()
         if name not in settings.FREE and run.settings.get(name) != value
     ]
-    changes += [
-        f"the {name} changed"
-        for name in run.inputs | dict(inputs)
-        if run.inputs.get(name) != inputs.get(name)
-    ]
+    if inputs is not None:
+        changes += [
+            f"the {name} changed"
+            for name in sorted({name for name, _ in run.inputs.items() ^ inputs.items()})
+        ]
     if settings.steps < done:
         changes.append(f"steps is {settings.steps} but it has already had {done}")
     if changes:

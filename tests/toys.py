@@ -1,5 +1,7 @@
 """Tiny recipes for testing the loop. Run as a script, it trains one: toys.py NAME FOLDER key=value ..."""
 
+import socket
+import subprocess
 import sys
 
 import torch
@@ -66,6 +68,23 @@ class GAN(Recipe):
             return {"fool": F.softplus(-self.fast(self.critic, batch["fake"])).mean()}
         real, fake = self.fast(self.critic, torch.cat([batch["real"], batch["fake"].detach()])).chunk(2)
         return {"real": F.softplus(-real).mean(), "fake": F.softplus(fake).mean()}
+
+
+def same(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def on_two_processes(*command):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    subprocess.run([sys.executable, "-m", *launch, *map(str, command)], check=True, timeout=300)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,66 @@
+"""Watch a training in a notebook: `train(..., on_step=Live())`."""
+
+import io
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from minifs.training import Progress
+
+
+class Live:
+    """The curves of the log beside the recipe's preview. One picture is redrawn in place, every few seconds
+    and at the last step, so a saved notebook holds only the final one. It uses no widgets."""
+
+    def __init__(self, every_seconds: float = 8.0) -> None:
+        self.every_seconds, self.drawn_at = every_seconds, -math.inf
+        self.rows: list[dict[str, float]] = []
+        self.run: object = None
+        self.handle: Any = None
+
+    def __call__(self, progress: "Progress") -> None:
+        if progress.run is not self.run:  # a new training, or a resumed one whose curves begin in its log
+            earlier = progress.run.log()[: progress.step - 1].to_dict("records") if progress.step > 1 else []
+            self.run, self.rows, self.handle, self.drawn_at = progress.run, earlier, None, -math.inf
+        self.rows.append(progress.values)
+        last = progress.step == progress.recipe.settings.steps
+        if last or time.monotonic() - self.drawn_at >= self.every_seconds:
+            from IPython.display import Image, display
+
+            preview = progress.preview()
+            pixels = None if preview is None else preview.float().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
+            image = Image(draw(self.rows, pixels), format="jpeg")
+            if self.handle is None:
+                self.handle = display(image, display_id=True)
+            else:
+                self.handle.update(image)
+            self.drawn_at = time.monotonic()
+
+
+def draw(rows: list[dict[str, float]], preview: np.ndarray | None = None) -> bytes:
+    """A JPEG of the log's curves, each averaged down to at most 150 points, and of a picture (H, W, 3)."""
+    from matplotlib.figure import Figure  # not pyplot, whose figures a notebook would show a second time
+
+    figure = Figure(figsize=(5 if preview is None else 9.5, 3.2), dpi=90, layout="constrained")
+    curves, *others = figure.subplots(1, 1 if preview is None else 2, squeeze=False)[0]
+    table = np.array([list(row.values()) for row in rows])
+    means = np.stack([part.mean(0) for part in np.array_split(table, min(len(rows), 150))])
+    columns = dict(zip(rows[0], means.T, strict=True))
+    steps, _ = columns.pop("step"), columns.pop("seconds")
+    if len(columns) == 2:  # the sum of one loss is that loss
+        del columns["loss"]
+    for name, values in columns.items():
+        curves.plot(steps, values, label=name, marker="." if len(rows) < 20 else None)
+    positive = all((values > 0).all() for values in columns.values())
+    title = f"step {rows[-1]['step']:,.0f}, {rows[-1]['seconds']:,.0f} s"
+    curves.set(xlabel="step", yscale="log" if positive else "linear", title=title)
+    curves.legend(fontsize=8, loc="upper right")
+    for axes in others:
+        axes.imshow(preview)
+        axes.set_axis_off()
+    file = io.BytesIO()
+    figure.savefig(file, format="jpeg", pil_kwargs={"quality": 90})
+    return file.getvalue()

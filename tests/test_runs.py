@@ -1,0 +1,134 @@
+import errno
+import itertools
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from toys import GAN, Supervised, same
+
+from minifs import UserError, runs
+from minifs.runs import Run
+from minifs.training import fit
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_run_holds_no_expert_and_logs_every_step(tmp_path):
+    recipe = Supervised()
+    run = fit(recipe, tmp_path / "é 脸")
+    assert set(contents(run.folder)) - {".lock"} == {
+        "settings.json",
+        "weights.safetensors",
+        "state-6.safetensors",
+        "log.csv",
+    }
+    assert same(run.weights(), recipe.network.state_dict())
+    assert not [name for name in run.state()[0] if "expert" in name]
+    assert recipe.expert[1].num_batches_tracked == 0
+    log = run.log()
+    assert list(log.step) == [1, 2, 3, 4, 5, 6]
+    assert list(log.loss) == list(log.mse) and (log.worst > 0).all()
+
+
+def test_a_finished_run_is_left_alone_and_other_settings_are_refused(tmp_path):
+    fit(Supervised(), tmp_path)
+    before = contents(tmp_path)
+    assert fit(Supervised(), tmp_path).step == 6
+    other_data = Supervised()
+    other_data.inputs["photos"] = "abc"
+    for recipe, message in [
+        (Supervised(rate=0.5), "rate was 0.01 and is now 0.5"),
+        (Supervised(steps=3), "already had 6"),
+        (other_data, "the photos changed"),
+        (GAN(), "a run of toy"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            fit(recipe, tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_other_peoples_files_are_never_touched(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    for out in (tmp_path, tmp_path / "thesis.txt", tmp_path / "thesis.txt" / "run"):
+        with pytest.raises(UserError, match=tmp_path.name):
+            fit(Supervised(), out)
+    assert contents(tmp_path) == {"thesis.txt": b"mine"}
+
+
+def test_an_early_mistake_leaves_no_folder(tmp_path):
+    other = fit(Supervised(), tmp_path / "other")
+    wider = Supervised(init=other.folder)
+    wider.network[4] = torch.nn.Conv2d(8, 2, 5)
+    for recipe, message in [(Supervised(init="nowhere"), "nowhere"), (wider, "another size")]:
+        with pytest.raises(UserError, match=message):
+            fit(recipe, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+def test_two_trainings_cannot_share_a_folder(tmp_path):
+    with pytest.raises(UserError, match="Another training is writing"):
+        fit(Supervised(), tmp_path, lambda progress: fit(Supervised(), tmp_path))
+
+
+def test_a_full_disk_at_any_write_costs_only_that_save(tmp_path, monkeypatch):
+    unbroken = fit(Supervised(steps=2), tmp_path / "unbroken")
+    for failing in range(11):  # the settings, the empty log, and three files for each of three saves
+        calls = itertools.count()
+
+        def fsync(descriptor, calls=calls, failing=failing):
+            if next(calls) == failing:
+                os.ftruncate(descriptor, max(os.fstat(descriptor).st_size - 3, 0))
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        out = tmp_path / str(failing)
+        with monkeypatch.context() as patch, pytest.raises(UserError, match="Cannot write .*No space"):
+            patch.setattr(os, "fsync", fsync)
+            fit(Supervised(steps=2, save_seconds=0), out)
+        run = fit(Supervised(steps=2), out)
+        assert same(run.weights(), unbroken.weights())
+        assert list(run.log().loss) == list(unbroken.log().loss)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "weights.safetensors", "state-3.safetensors", "log.csv"])
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-20]), Path.unlink])
+def test_a_damaged_file_is_named(tmp_path, name, damage):
+    fit(Supervised(steps=3), tmp_path)
+    damage(tmp_path / name)
+    with pytest.raises(UserError, match=name):
+        fit(Supervised(), tmp_path)
+
+
+def test_one_flipped_bit_is_noticed(tmp_path):
+    run = fit(Supervised(), tmp_path)
+    data = bytearray((tmp_path / "weights.safetensors").read_bytes())
+    data[-5] ^= 1
+    (tmp_path / "weights.safetensors").write_bytes(data)
+    with pytest.raises(UserError, match="weights.safetensors is damaged"):
+        run.weights()
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    run = fit(Supervised(), tmp_path)
+    (tmp_path / "settings.json").write_text(json.dumps(run.header | {"format": 99}))
+    with pytest.raises(UserError, match="newer minifs"):
+        Run.open(tmp_path)
+
+
+def test_exported_weights_open_by_name_and_start_other_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "ASSETS", tmp_path / "assets")
+    run = fit(Supervised(), tmp_path / "run")
+    run.export("toy", "python toys.py", tmp_path / "assets")
+    shipped = Run.open("toy")
+    assert set(contents(shipped.folder)) == {"settings.json", "weights.safetensors"}
+    assert torch.equal(shipped.weights()["0.weight"], run.weights()["0.weight"].half())
+    assert shipped.provenance.keys() >= {"command", "steps", "training_seconds", "commit", "hardware"}
+    tuned = fit(Supervised(init="toy", rate=1e-9), tmp_path / "tuned")
+    assert torch.allclose(tuned.weights()["0.weight"], run.weights()["0.weight"], atol=1e-3)
+    with pytest.raises(UserError, match="no training state"):
+        fit(Supervised(), shipped.folder)
+    with pytest.raises(UserError, match=r"shipped weights \(toy\)"):
+        Run.open("tyo")
