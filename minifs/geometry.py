@@ -86,7 +86,7 @@ class Faces:
 
 def to_tensor(images: np.ndarray) -> Tensor:
     """uint8 (..., H, W, 3) to float (..., 3, H, W) in [0, 1]."""
-    return torch.tensor(images).movedim(-1, -3) / 255
+    return torch.tensor(images).float().div_(255).movedim(-1, -3)
 
 
 def to_uint8(images: Tensor) -> np.ndarray:
@@ -153,17 +153,20 @@ def warp(images: Tensor, matrices: Tensor, size: int | tuple[int, int], padding:
     return sample(images, positions.unflatten(1, (height, width)), padding)
 
 
+def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """A matrix from a crop to a frame as OpenCV wants it: from pixels to pixels, with centres on whole numbers."""
+    linear = matrix[:, :2] / shape[::-1]
+    return np.column_stack([linear, matrix[:, 2] + 0.5 * linear.sum(1) - 0.5])
+
+
 def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
     """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
     fine = size * min(max(round(float(matrix[:, 0].norm()) / size + 0.2), 1), 8)
-    linear = matrix[:, :2].double().cpu().numpy() / fine
-    shift = (
-        matrix[:, 2].cpu().numpy() + 0.5 * linear.sum(1) - 0.5
-    )  # OpenCV puts pixel centres on whole numbers
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    picture = cv2.warpAffine(
-        frame, np.c_[linear, shift], (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE
+    to_frame, flags = (
+        to_opencv(matrix.double().cpu().numpy(), (fine, fine)),
+        cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
     )
+    picture = cv2.warpAffine(frame, to_frame, (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
 
 

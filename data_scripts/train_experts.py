@@ -1,0 +1,31 @@
+"""Retrain the shipped experts.
+
+    python data_scripts/train_experts.py DATA RUNS [NAME ...]
+
+DATA is the output of `expert_data.py`. Each expert trains into RUNS/NAME, resuming if it is there, and is then
+exported to minifs/assets/experts/NAME. Two such commands with OMP_NUM_THREADS=1 beat one on two threads.
+"""
+
+import sys
+from pathlib import Path
+
+from minifs.experts.builtin import FOLDER
+from minifs.methods.experts import train
+
+data, runs = map(Path, sys.argv[1:3])
+PLANS = {
+    "scout": {"steps": 2500, "batch": 128, "rate": 5e-3, "photos": 0.3},
+    "landmarks": {"steps": 12000, "batch": 32, "photos": 0.25},
+    "parser": {"steps": 4000, "batch": 24, "rate": 2e-3, "skins": 0.1, "init": runs / "landmarks"},
+    "gaze": {"steps": 8000, "photos": 0.12},
+    "gaze-judge": {"steps": 10000, "photos": 0.12, "skins": 0.12},
+    "identity": {"steps": 7000, "batch": 64, "skins": 0.12, "photos": 0.06},
+    "identity-judge": {"steps": 8000, "batch": 64, "skins": 0.08, "photos": 0.05},
+    "features": {"steps": 2500, "photos": 0.1},
+    "face-judge": {"steps": 4000, "photos": 0.08, "skins": 0.12},
+}
+
+for name in sys.argv[3:] or PLANS:
+    plan = PLANS[name]
+    run = train(name, runs / name, data, warmup_steps=150, decay_steps=plan["steps"], final_rate=0.01, **plan)
+    run.export(name, f"python data_scripts/train_experts.py DATA RUNS {name}", FOLDER)

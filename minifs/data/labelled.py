@@ -1,0 +1,129 @@
+"""Labelled, augmented batches for an expert: what its window sees of a face, and the right answers there."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs import geometry as g
+from minifs.data import augment
+from minifs.data.faceset import FaceSet
+from minifs.data.london import UNKNOWN
+
+FLIP = torch.tensor([[-1.0, 0, 1], [0, 1, 0]])
+OUTSIDE = 254  # in a part mask: beyond the stored picture
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """How far the crop strays from the face, and how hard the picture is spoilt."""
+
+    shift: float = 0.02  # of the crop
+    scale: float = 0.05  # in logarithms
+    roll_deg: float = 4
+    stretch: float = 0.0
+    mirror: float = 0.5  # the share of pictures; and so are the next three
+    misses: float = 0.0  # crops that hold no face
+    backgrounds: float = 0.4
+    covered: float = 0.15
+    light: float = 1.0
+    coarsest: float = 0.35  # the least resolution, as a share of the window's
+
+
+def uniform(low: float, high: float, *shape: int) -> Tensor:
+    return low + (high - low) * torch.rand(shape)
+
+
+def _stray(jitter: Jitter, face: Tensor) -> Tensor:
+    """Matrices (N, 2, 3) from a strayed crop to the aligned one. Where `face` is false, they miss it."""
+    n = len(face)
+    amount = torch.rand(n).sqrt()  # many crops are nearly right, as they are in use
+    scale, shift = (
+        amount * uniform(-1, 1, n) * jitter.scale,
+        amount[:, None] * uniform(-1, 1, n, 2) * jitter.shift,
+    )
+    roll = jitter.roll_deg * (0.5 * torch.randn(n)).clamp(-1.3, 1.3)
+    kind = torch.randint(5, (n,)).masked_fill(
+        face, -1
+    )  # too near, too far, beside, upside down, nowhere near
+    scale = torch.where(
+        kind == 0, uniform(-1.6, -0.75, n), torch.where(kind == 1, uniform(0.8, 1.3, n), scale)
+    )
+    reach = torch.where(
+        kind == 2, uniform(0.42, 0.8, n), 0.45 * torch.rand(n) * (kind == 0) + 3 * (kind == 4)
+    )
+    shift = torch.where((reach > 0)[:, None], F.normalize(torch.randn(n, 2)) * reach[:, None], shift)
+    matrices = g.zoom(scale.exp(), roll + (kind == 3) * uniform(110, 250, n), shift)
+    stretch = jitter.stretch * uniform(-1, 1, n, 2, 2)
+    return g.compose(matrices, torch.cat([torch.eye(2) + stretch, -0.5 * stretch.sum(-1, True)], -1))
+
+
+def _picture(
+    rng: np.random.Generator,
+    image: np.ndarray,
+    parts: np.ndarray,
+    window: np.ndarray,
+    shape: tuple[int, int],
+    jitter: Jitter,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut one window from a stored picture and its part mask, fill it with clutter, and mostly spoil it."""
+    flags = cv2.WARP_INVERSE_MAP
+    parts = cv2.warpAffine(
+        parts, g.to_opencv(window * len(parts), shape), shape[::-1], flags=flags, borderValue=[OUTSIDE]
+    )
+    while np.hypot(*window[:, 0]) * len(image) > 1.6 * shape[1]:  # halve it, or it would alias
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    matrix = g.to_opencv(window * len(image), shape)
+    image = cv2.warpAffine(
+        image, matrix, shape[::-1], flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+
+    outside = parts == OUTSIDE
+    replaced = outside & (rng.uniform() < 0.6 or outside.all()) | (parts == 0) & (
+        rng.uniform() < jitter.backgrounds
+    )
+    if rng.uniform() < jitter.covered:
+        covered = augment.blob(rng, *shape)
+        replaced |= covered
+        parts[covered] = np.where(parts[covered] == 0, UNKNOWN, g.PARTS.index("occluder"))
+    parts[outside] = UNKNOWN
+    if replaced.any():
+        image = cv2.copyTo(augment.clutter(rng, *shape), replaced.view(np.uint8), image)
+    if rng.uniform() < 0.8:
+        image = augment.degrade(rng, augment.relight(rng, image, jitter.light), jitter.coarsest)
+    return image, parts
+
+
+def draw(
+    faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter
+) -> dict[str, Tensor]:
+    """Random faces seen through `view`, a window of the aligned crop. Positions are given in that window."""
+    index, rng = torch.randint(len(faces), (count,)), np.random.default_rng(int(torch.randint(1 << 62, ())))
+    truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
+    face, mirrored = torch.rand(count) >= jitter.misses, (torch.rand(count) < jitter.mirror)[:, None, None]
+    stray = _stray(jitter, face)
+    to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, FLIP, g.zoom(1.0))), stray)
+    window = g.compose(to_stored, view)
+    stored = zip(index.tolist(), truth["parts"].numpy(), window.double().numpy(), strict=True)
+    cut = [
+        _picture(rng, faces.arrays["images"][i], parts, matrix, shape, jitter) for i, parts, matrix in stored
+    ]
+    images, parts = map(np.stack, zip(*cut, strict=True))
+
+    landmarks = g.transform(landmarks, g.invert(window))
+    back = g.invert(stray)  # where the aligned crop lies in the strayed one
+    box = [*(g.transform(torch.full((1, 2), 0.5), back)[:, 0] - 0.5).T, back[:, :, 0].norm(dim=1).log()]
+    angles = {name: g.turn_gaze(truth[name], g.invert(to_stored)) for name in ("gaze_deg", "head_deg")}
+    return {
+        **truth,
+        **angles,
+        "images": g.to_tensor(images),
+        "landmarks": torch.where(mirrored, landmarks[:, g.MIRROR], landmarks),
+        "parts": torch.tensor(parts),
+        "person": torch.tensor(faces.arrays["person"][index.numpy()]),
+        "face": face,
+        "box": torch.stack([*box, back[:, 1, 0].atan2(back[:, 0, 0])], 1),
+    }

@@ -1,0 +1,52 @@
+"""Find faces: a detector proposes places, and the landmark network confirms and refines them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minifs.experts import Experts
+from minifs.experts.scan import distinct
+from minifs.geometry import MIRROR, POINTS, align, compose, crop, to_tensor, transform
+from minifs.models.experts import Landmarker
+
+SURE, STILL_THERE = 0.9, 0.3  # how likely a face must be to be found, and to be followed
+
+
+def _refine(
+    frames: list[np.ndarray], matrices: Tensor, experts: Experts, mirror: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Landmarks in the frames' pixels from rough crops, and how likely each is to be a face."""
+    if not frames:
+        return torch.zeros(0, POINTS, 2), torch.zeros(0)
+    windows = compose(matrices, Landmarker.view())
+    images = to_tensor(
+        np.stack([crop(*both, Landmarker.shape[0]) for both in zip(frames, windows, strict=True)])
+    )
+    points, likely = experts.locate(images)
+    if mirror:  # a second opinion
+        mirrored, also_likely = experts.locate(images.flip(-1))
+        mirrored = mirrored[:, MIRROR] * torch.tensor([-1, 1]) + torch.tensor([1, 0])
+        points, likely = (points + mirrored) / 2, (likely + also_likely) / 2
+    return transform(points, windows), likely
+
+
+def find_faces(frame: np.ndarray, experts: Experts) -> Tensor:
+    """The landmarks (K, 70, 2) of each face in a uint8 frame, in its pixels, the largest face first."""
+    matrices = experts.detect(frame)
+    for least, last in ((0.1, False), (STILL_THERE, False), (SURE, True)):  # each pass crops the face better
+        landmarks, likely = _refine([frame] * len(matrices), matrices, experts, mirror=last)
+        order = likely.argsort(descending=True)
+        landmarks = landmarks[order[likely[order] > least]]
+        landmarks = landmarks[distinct(landmarks.mean(1), _sizes(landmarks), 0.3)]
+        matrices = align(landmarks)
+    return landmarks[_sizes(landmarks).argsort(descending=True)]
+
+
+def follow(frames: list[np.ndarray], landmarks: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
+    """From where each face was a moment ago, (N, 70, 2), to where it is in its frame, and whether it still is."""
+    landmarks, likely = _refine(frames, align(landmarks), experts)
+    return landmarks, likely > STILL_THERE
+
+
+def _sizes(landmarks: Tensor) -> Tensor:
+    return align(landmarks)[:, :, 0].norm(dim=1)
