@@ -3,10 +3,13 @@
 import errno
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from tqdm import tqdm
 
 from minifs import UserError
 
@@ -20,6 +23,16 @@ WRITE_ERRORS = {errno.EACCES, errno.EPERM, errno.EROFS, errno.EFBIG, errno.ENAME
 
 class BadFile(UserError):
     """One input is unreadable or shows no face. Work on a folder names it and goes on."""
+
+
+@contextmanager
+def skipping(skipped: list[str]) -> Iterator[None]:
+    """If the block meets a bad file, say so on standard error, add the message to `skipped`, and go on."""
+    try:
+        yield
+    except BadFile as error:
+        skipped.append(str(error))
+        tqdm.write(f"Skipped: {error}", sys.stderr)
 
 
 def check_input(path: str | Path) -> Path:

@@ -160,8 +160,9 @@ class Video:
 
 def is_video(path: str | Path) -> bool:
     """Whether a file moves. An animated GIF does."""
-    if Path(path).suffix.lower() in VIDEO_SUFFIXES:
-        return True
+    suffix = Path(path).suffix.lower()
+    if suffix != ".gif":
+        return suffix in VIDEO_SUFFIXES
     with open_image(path) as picture:
         return picture.format == "GIF" and getattr(picture, "is_animated", False)
 

@@ -1,0 +1,99 @@
+"""Make a generated face belong in its picture: match its colour, soften its edge, and paste it back."""
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs.geometry import to_uint8, transform
+
+RGB_TO_XYZ = torch.tensor(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+) / torch.tensor([[0.95047], [1.0], [1.08883]])  # relative to the D65 white
+XYZ_TO_LAB = torch.tensor([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+KNEE = 6 / 29  # where Lab's cube root turns into a straight line
+
+
+def _mix(matrix: Tensor, images: Tensor) -> Tensor:
+    return torch.einsum("ij,njhw->nihw", matrix.to(images), images)
+
+
+def rgb_to_lab(images: Tensor) -> Tensor:
+    """sRGB (N, 3, H, W) in [0, 1] to CIE Lab, with L in [0, 100]."""
+    linear = torch.where(images > 0.04045, ((images.clamp(min=0) + 0.055) / 1.055) ** 2.4, images / 12.92)
+    xyz = _mix(RGB_TO_XYZ, linear)
+    root = torch.where(xyz > KNEE**3, xyz.clamp(min=KNEE**3) ** (1 / 3) - 4 / 29, xyz / (3 * KNEE**2))
+    return _mix(XYZ_TO_LAB, root)
+
+
+def lab_to_rgb(lab: Tensor) -> Tensor:
+    root = _mix(XYZ_TO_LAB.inverse(), lab)
+    xyz = torch.where(root + 4 / 29 > KNEE, (root + 4 / 29) ** 3, 3 * KNEE**2 * root)
+    linear = _mix(RGB_TO_XYZ.inverse(), xyz).clamp(0, 1)
+    curved = 1.055 * linear.clamp(min=0.0031308) ** (1 / 2.4) - 0.055
+    return torch.where(linear > 0.0031308, curved, 12.92 * linear)
+
+
+def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
+    """Give images (N, 3, S, S) the mean and spread in Lab that the reference has under masks (N, 1, S, S).
+
+    Reinhard et al., "Color Transfer between Images". Soft masks make the statistics change smoothly from
+    frame to frame. A floor under each spread, and a limit on their ratio, keep a nearly flat channel from
+    turning noise into flicker.
+    """
+    weights = masks / masks.sum((2, 3), keepdim=True).clamp(min=1e-6)
+
+    def moments(lab: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (weights * lab).sum((2, 3), keepdim=True)
+        variance = (weights * (lab - mean) ** 2).sum((2, 3), keepdim=True)
+        return mean, (variance + 1).sqrt()  # one unit of Lab is about the least that can be seen
+
+    lab = rgb_to_lab(images)
+    (mean, spread), (wanted_mean, wanted_spread) = moments(lab), moments(rgb_to_lab(reference))
+    return lab_to_rgb((lab - mean) * (wanted_spread / spread).clamp(0.5, 2) + wanted_mean)
+
+
+def feather(masks: Tensor, width: float = 0.1) -> Tensor:
+    """Fade masks (N, 1, S, S) inwards over `width` of the crop, from their own edge and from the crop's.
+
+    They are shrunk as far as they are then blurred, so what was zero stays exactly zero.
+    """
+    radius = max(round(width * masks.shape[-1] / 2), 2)
+    taps = 2 * radius + 1
+    bell = torch.hann_window(taps, periodic=False).to(masks)  # its ends are zero
+    masks = F.pad(masks, [2 * radius] * 4)
+    for shape in [(taps, 1), (1, taps)]:
+        masks = -F.max_pool2d(-masks, shape, stride=1)
+    for shape in [(taps, 1), (1, taps)]:
+        masks = F.conv2d(masks, (bell / bell.sum()).view(1, 1, *shape))
+    return masks.clamp(0, 1)
+
+
+def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:
+    """Blend a crop (3, S, S) into a uint8 frame, in place. Where the mask (1, S, S) is zero, nothing changes.
+
+    The matrix leads from the crop to the frame. Only the box around the crop is read or written.
+    """
+    matrix = matrix.detach().cpu().double()
+    corners = transform(matrix.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]), matrix).numpy()
+    limits = frame.shape[1::-1]
+    x0, y0 = np.floor(corners.min(0)).clip(0, limits).astype(int).tolist()
+    x1, y1 = np.ceil(corners.max(0)).clip(0, limits).astype(int).tolist()
+    if x0 == x1 or y0 == y1:
+        return
+
+    face, alpha = to_uint8(image), mask[0].detach().float().cpu().numpy()
+    size = min(len(face), max(round(1.25 * float(matrix[:, 0].norm())), 1))
+    face = cv2.resize(face, (size, size), interpolation=cv2.INTER_AREA)  # a small face would alias
+
+    def to_box(picture: np.ndarray, flags: int, border: int) -> np.ndarray:
+        linear = matrix[:, :2].numpy() / len(picture)
+        shift = matrix[:, 2].numpy() - (x0, y0) + 0.5 * linear.sum(1) - 0.5  # OpenCV's pixel centres
+        return cv2.warpAffine(
+            picture, np.c_[linear, shift], (x1 - x0, y1 - y0), flags=flags, borderMode=border
+        )
+
+    face = to_box(face, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    alpha = to_box(alpha, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
+    frame[y0:y1, x0:x1] = cv2.blendLinear(face, frame[y0:y1, x0:x1], alpha, 1 - alpha)
