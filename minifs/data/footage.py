@@ -1,0 +1,74 @@
+"""Real pictures and videos of one person, as a face set."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from minifs import UserError
+from minifs.data.faceset import FORMAT, FaceSet, cache_folder
+from minifs.faces.track import main_faces, progress_bar
+from minifs.geometry import Faces
+from minifs.media.files import BadFile, check_input, list_media, skipping, writing
+
+if TYPE_CHECKING:
+    from minifs.experts import Experts
+
+MARGIN = 1.25  # around the aligned crop, for augmentation
+
+
+def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
+    """The main face of a picture, a video, or each file in a folder, for training on crops of `size` pixels.
+
+    The set is made once and cached. Its `info` has "files", how many faces each gave, in order, and
+    "skipped", a message for each file that was not used. A path that is a face set is opened as it is.
+    """
+    path = Path(path)
+    if (path / "faceset.json").exists():
+        return FaceSet(path)
+    files = {
+        file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)
+    }
+    recipe = [
+        FORMAT,
+        MARGIN,
+        size,
+        experts.fingerprint,
+        [(name, _digest(file)) for name, file in files.items()],
+    ]
+    folder = cache_folder() / f"footage-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]}"
+    if folder.exists():
+        faces = FaceSet(folder)
+        for message in faces.info["skipped"]:
+            print(f"Skipped: {message}", file=sys.stderr)
+        return faces
+
+    counts: dict[str, int] = {}
+    skipped: list[str] = []
+
+    def batches() -> Iterator[tuple[Faces, dict[str, Tensor]]]:
+        for name, file in progress_bar(files.items(), len(files), path):
+            with skipping(skipped) if path.is_dir() else nullcontext():
+                for faces in main_faces(file, round(size * MARGIN), experts, MARGIN):
+                    counts[name] = counts.get(name, 0) + len(faces)
+                    yield faces, {}
+        if not counts:
+            raise UserError(f"No face was found in any file of {path}.")
+
+    with writing(folder):  # the header is written last, when `counts` and `skipped` are full
+        return FaceSet.write(folder, batches(), files=counts, skipped=skipped)
+
+
+def _digest(file: Path) -> str | None:
+    try:
+        with check_input(file).open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+    except BadFile:
+        return None  # it is named when its turn comes

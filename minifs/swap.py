@@ -1,0 +1,201 @@
+"""Frames in, swapped frames out, for any swapper: decode, track, crop, swap, blend, mark."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minifs import UserError
+from minifs.faces.blend import feather, paste, transfer_colour
+from minifs.faces.track import Tracked, batches, main_faces, progress_bar, require_face, track, track_file
+from minifs.geometry import Faces, eye_mouth_mask, face_mask
+from minifs.media.files import BadFile, check_output, list_media, skipping, whole_output
+from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
+from minifs.media.marks import caption
+from minifs.media.video import CONTAINERS, Frame, Video, is_video, rewrite_video
+
+if TYPE_CHECKING:
+    from minifs.experts import Experts
+
+
+class Swapper(Protocol):
+    """What every method offers. Faces may come on any device: a swapper moves them to its own."""
+
+    size: int  # of the crops that it takes and gives
+
+    def encode(self, source: Faces | None) -> Tensor | None:
+        """Once for each job: all that the swapper needs to know about the source."""
+
+    def __call__(self, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The source's face in each target's place: images (N, 3, size, size), masks (N, 1, size, size)."""
+
+
+@dataclass
+class NoSwap:
+    """The control. Its masks are empty, so every pixel of the target stays as it is."""
+
+    size: int = 64
+
+    def encode(self, source: Faces | None) -> None:
+        return None
+
+    def __call__(self, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
+        return target.images, torch.zeros_like(target.images[:, :1])
+
+
+@torch.no_grad()
+def swap_layers(swapper: Swapper, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The generated faces in the targets' colours, and the feathered masks to lay them on with."""
+    images, masks = (layer.to(target.images) for layer in swapper(target, code))
+    size = images.shape[-1]
+    masks = feather(masks * face_mask(target.landmarks, size))
+    skin = masks * (1 - eye_mouth_mask(target.landmarks, size))  # or each blink would shift the colour
+    return transfer_colour(images, target.images, skin), masks
+
+
+def swap_faces(swapper: Swapper, target: Faces, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The finished swap on crops alone: images (N, 3, S, S), and the masks (N, 1, S, S) that were used."""
+    images, masks = swap_layers(swapper, target, code)
+    return torch.lerp(target.images, images, masks), masks
+
+
+def swap_frames(
+    swapper: Swapper, tracked: Iterable[Tracked], code: Tensor | None = None
+) -> Iterator[np.ndarray]:
+    """A copy of each frame, with every face that comes with it swapped."""
+    for batch in batches(tracked):
+        copies = [frame.copy() for frame, _ in batch]
+        frames = [copy for copy, (_, faces) in zip(copies, batch, strict=True) for _ in faces]
+        if frames:
+            landmarks = torch.stack([points for _, faces in batch for points in faces.values()])
+            target = Faces.cut(frames, landmarks, swapper.size)
+            for layer in zip(frames, *swap_layers(swapper, target, code), target.matrices, strict=True):
+                paste(*layer)
+        yield from copies
+
+
+@dataclass
+class Report:
+    """What `swap_file` did. `dataclasses.asdict` of it is plain JSON."""
+
+    out: str
+    files: int = 0
+    frames: int = 0  # a picture is one frame
+    swapped: int = 0
+    no_face: int = 0  # frames that passed through, since they show no face
+    other_face: int = 0  # frames that passed through, since they show only faces that were not chosen
+    skipped: list[str] = field(default_factory=list)  # a message for each file of a folder that was left out
+
+    def __str__(self) -> str:
+        counts = {"with no face": self.no_face, "with other faces only": self.other_face}
+        notes = [f"{count} {kind}" for kind, count in counts.items() if count]
+        notes += [f"files skipped: {len(self.skipped)}"] if self.skipped else []
+        return "; ".join([f"Wrote {self.out}: {self.swapped} of {self.frames} frames swapped", *notes]) + "."
+
+
+def swap_file(
+    target: str | Path,
+    swapper: Swapper,
+    out: str | Path,
+    *,
+    source: str | Path | None = None,
+    label: bool = True,
+    experts: Experts | None = None,
+    tracks: Collection[int] | Literal["all"] = (0,),
+) -> Report:
+    """Swap a picture, a video or a folder of them. `out` appears only when it is whole, and is always marked.
+
+    `tracks` are the faces to swap, as `list_faces` numbers them; 0 is the largest at first sight.
+    `label` adds the visible caption.
+    """
+    target, out = Path(target), Path(out)
+    files, inputs = list_media(target), [target, *([source] if source else [])]
+    report = Report(str(out))
+    with whole_output(out, inputs, folder=target.is_dir()) as draft:
+        if experts is None:
+            from minifs.experts import Experts
+
+            experts = Experts()
+        with torch.no_grad():
+            code = swapper.encode(next(main_faces(source, swapper.size, experts))[:1] if source else None)
+
+        def swap_one(file: Path, place: Path) -> None:
+            shown: list[tuple[bool, bool]] = []  # for each frame: a chosen face? any face?
+
+            def choose(tracked: Iterable[Tracked]) -> Iterator[Tracked]:
+                for frame, faces in tracked:
+                    chosen = {n: points for n, points in faces.items() if tracks == "all" or n in tracks}
+                    shown.append((bool(chosen), bool(faces)))
+                    yield frame, chosen
+                if not any(chosen for chosen, _ in shown):
+                    raise BadFile(f"{file} has faces, but none with a track number in {list(tracks)}.")
+
+            def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
+                images = swap_frames(swapper, choose(tracked), code)
+                return map(caption, images) if label else images
+
+            _rewrite(file, place, alter, experts)
+            report.files += 1
+            report.frames += len(shown)
+            report.swapped += shown.count((True, True))
+            report.other_face += shown.count((False, True))
+            report.no_face += shown.count((False, False))
+
+        if target.is_dir():
+            names = _output_names(target, files)
+            for name in names.values():
+                check_output(out / name, inputs)
+            for file in progress_bar(files, len(files), target):
+                with skipping(report.skipped):
+                    swap_one(file, draft / names[file])
+            if not report.files:
+                raise UserError(f"No file in {target} could be swapped.")
+        else:
+            swap_one(target, draft)
+    return report
+
+
+def _rewrite(
+    file: Path, out: Path, alter: Callable[[Iterable[Tracked]], Iterator[np.ndarray]], experts: Experts
+) -> None:
+    """Track the faces of one picture or video, and write what `alter` makes of its frames."""
+    if not is_video(file):
+        image_format(out)  # refuse a wrong name before the work
+        (image,) = alter(track_file(file, experts))
+        return write_image(out, image)
+
+    video, times = Video(file), deque[tuple[Fraction, Fraction]]()  # of the frames now in the pipeline
+
+    def images() -> Iterator[np.ndarray]:
+        for frame in progress_bar(video, video.count, file):
+            times.append((frame.time, frame.duration))
+            yield frame.image
+
+    altered = alter(require_face(track(images(), experts), file))
+    rewrite_video(out, (Frame(image, *times.popleft()) for image in altered), video)
+
+
+def _output_names(folder: Path, files: list[Path]) -> dict[Path, Path]:
+    """Each file keeps its name, unless its format cannot be marked. a.heic is a.png, or else a.heic.png."""
+    names = {file: file.relative_to(folder) for file in files}
+    taken = {str(name).casefold() for name in names.values()}  # some disks do not tell a.png from A.PNG
+    for file, name in names.items():
+        if name.suffix.lower() not in WRITABLE_IMAGES | set(CONTAINERS):
+            suffix = ".png"
+            with suppress(BadFile):  # it is named when its turn comes
+                suffix = ".mp4" if is_video(file) else suffix
+            numbered = (f"{name}.{n}{suffix}" for n in itertools.count(2))
+            choices = itertools.chain([str(name.with_suffix(suffix)), f"{name}{suffix}"], numbered)
+            names[file] = Path(next(choice for choice in choices if choice.casefold() not in taken))
+            taken.add(str(names[file]).casefold())
+    return names
