@@ -163,7 +163,8 @@ class Trainer:
 
     def step(self, step: int) -> dict[str, float]:
         """Update with each optimiser in turn. Gives each named value, and the sum of the losses."""
-        batch, values, total = self.batch(step), {}, torch.zeros((), device=self.device)
+        batch, total = self.batch(step), torch.zeros((), device=self.device)
+        values: dict[str, Tensor] = {}
         for group, rate in zip(self.groups, self.rates, strict=True):
             group["lr"] = rate * self.recipe.schedule(step)
         for name, optimiser in self.optimisers.items():

@@ -188,3 +188,16 @@ def test_mistakes_leave_nothing(tmp_path, pair):
         with pytest.raises(UserError, match=message):
             train(tmp_path / "run", *footage, **changes)
     assert not (tmp_path / "run").exists()
+
+
+def test_footage_is_known_by_its_bytes(tmp_path):
+    for name, content in [("a.mp4", b"one"), ("renamed.mp4", b"one"), ("b.mp4", b"two")]:
+        (tmp_path / name).write_bytes(content)
+    a, renamed, b = (liae.fingerprint(tmp_path / name) for name in ("a.mp4", "renamed.mp4", "b.mp4"))
+    assert a == renamed != b
+
+
+def test_avatars_stand_in_for_footage(tmp_path):
+    run = train(tmp_path, steps=1)
+    assert run.inputs["source faces"] != run.inputs["target faces"]
+    assert train(tmp_path, steps=2).step == 2

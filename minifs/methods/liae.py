@@ -269,13 +269,6 @@ class LIAESwapper:
         return images.cpu(), masks.cpu()
 
 
-def fingerprint(faces: FaceSet) -> str:
-    """A hash of a set's content: every face's landmarks, and the pixels of about 256 of them."""
-    digest = hashlib.sha256(faces.arrays["landmarks"])
-    digest.update(faces.arrays["images"][:: len(faces) // 256 + 1].tobytes())
-    return digest.hexdigest()[:16]
-
-
 Footage = str | Path | FaceSet | None
 
 
@@ -298,6 +291,21 @@ def face_sets(settings: LIAESettings, source: Footage, target: Footage) -> tuple
     else:
         sets = [open_faces(footage, settings.size) for footage in (source, target) if footage is not None]
     return sets[0], sets[-1]
+
+
+def fingerprint(footage: str | Path | FaceSet) -> str:
+    """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
+    face set by all its landmarks and the pixels of about 256 faces."""
+    if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
+        from minifs.data.footage import _digest
+        from minifs.media.files import list_media
+
+        content = " ".join(filter(None, map(_digest, list_media(Path(footage))))).encode()
+    else:
+        arrays = open_faces(footage, 0).arrays
+        images = arrays["images"]
+        content = arrays["landmarks"].tobytes() + images[:: len(images) // 256 + 1].tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def open_faces(footage: str | Path | FaceSet, size: int) -> FaceSet:
@@ -327,11 +335,18 @@ def train(
     settings = choose(PRETRAINING if pretrain else PRESETS, preset, **changes)
     if not check_folder(Path(out).expanduser(), "liae", settings) and settings.init:
         Run.open(settings.init, "liae")  # both may refuse, and should before the slow search for faces
-    if not settings.needs_gaze:
-        return fit(LIAERecipe(settings, *face_sets(settings, source, target)), out, on_step)
-    from minifs.experts import Experts
+    experts = None
+    if settings.needs_gaze:
+        from minifs.experts import Experts
 
-    experts = Experts()
-    recipe = LIAERecipe(settings, *face_sets(settings, source, target), experts.gaze)
-    recipe.inputs["experts"] = experts.fingerprint
+        experts = Experts()
+    sets = face_sets(settings, source, target)
+    recipe = LIAERecipe(settings, *sets, gaze=experts.gaze if experts else None)
+    if source is None and target is None:  # avatars are cached under a hash of all that shapes them
+        recipe.inputs = {"source faces": sets[0].folder.name, "target faces": sets[1].folder.name}
+    else:
+        given = [fingerprint(footage) for footage in (source, target) if footage is not None]
+        recipe.inputs = {"source faces": given[0], "target faces": given[-1]}
+    if experts:
+        recipe.inputs["experts"] = experts.fingerprint
     return fit(recipe, out, on_step)

@@ -1,0 +1,45 @@
+"""Figures, from arrays and tables."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor
+
+
+def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float = 1.35) -> "Figure":
+    """Labelled rows of pictures (N, 3 or 1, H, W). `figure.axes` runs row by row, in positions from 0 to 1."""
+    import matplotlib.pyplot as plt
+
+    columns, (height, width) = max(map(len, rows.values())), next(iter(rows.values())).shape[-2:]
+    size = columns * inches + 0.3, len(rows) * inches * height / width + 0.1 + 0.25 * bool(len(titles))
+    figure, grid = plt.subplots(len(rows), columns, figsize=size, squeeze=False, layout="compressed")
+    figure.set_layout_engine("compressed", w_pad=0.01, h_pad=0.01, wspace=0.01, hspace=0.01)
+    for axes, (label, images) in zip(grid, rows.items(), strict=True):
+        for ax, image in zip(axes, images.detach().float().clamp(0, 1).cpu(), strict=False):
+            ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0), extent=(0, 1, 1, 0), interpolation="lanczos")
+        for ax in axes:
+            ax.set(xticks=[], yticks=[], frame_on=False, xlim=(0, 1), ylim=(1, 0), aspect=height / width)
+        upright = height < width
+        axes[0].set_ylabel(label, fontsize=9, rotation=0 if upright else 90, ha="right" if upright else "center", va="center" if upright else "bottom")
+    for ax, title in zip(grid[0], titles, strict=False):
+        ax.set_title(title, fontsize=9)
+    return figure
+
+
+def save_figure(figure: "Figure", path: str | Path, dpi: int = 110) -> None:
+    """Write a figure and close it. It is marked as synthetic, since it may show swaps."""
+    import matplotlib.pyplot as plt
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    from minifs.media.images import write_image
+
+    figure.set_dpi(dpi)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    write_image(path, np.asarray(canvas.buffer_rgba())[..., :3])
+    plt.close(figure)
