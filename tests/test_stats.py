@@ -6,12 +6,14 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats as scipy_stats
 from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.stats.multitest import multipletests
 
 from minifs import UserError
 from minifs.stats import holm, mean_interval, mixed_model, rate_interval, summarise, verdict
+from minifs.viz.comparisons import connected_boxes, dot_plot
 
 CONDITIONS = ["dfl", "em", "gaze", "gaze-finetune", "em-gaze"]
 
@@ -197,3 +199,22 @@ def test_a_misspelt_condition_is_refused():
 def test_statistics_need_no_torch():
     code = "import sys, minifs.stats; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_box_plot_joins_each_pair_and_shows_its_controls():
+    ax = Figure().subplots()
+    table = tidy([[1, 5, 0], [2, 6, 0], [3, 10, 0]]).drop(4).assign(metric="error_deg")
+    assert connected_boxes(table, order=["em", "dfl"], controls={"constant gaze": 16}, ax=ax) is ax
+    lines = [line.get_ydata() for line in ax.lines if line.get_gid()]
+    np.testing.assert_array_equal(lines, [[5, 1], [np.nan, 2], [10, 3]])
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["em", "dfl"]
+    assert (len(ax.patches), ax.get_ylabel()) == (2, "error_deg")
+    assert ax.get_legend().get_texts()[0].get_text() == "constant gaze" and ax.get_ylim()[1] > 16
+
+
+def test_the_dot_plot_draws_means_and_intervals():
+    ax = dot_plot(tidy([[1, 5], [2, 0], [3, 0]]).drop([3, 5]), ax=Figure().subplots())
+    bars, dots = ax.collections
+    assert dots.get_offsets().tolist() == [[2, 0], [5, 1]]
+    assert list(bars.get_segments()[0][:, 0]) == pytest.approx(mean_interval([1, 2, 3])[1:])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["dfl (n = 3)", "em (n = 1)"]
