@@ -5,22 +5,29 @@ Teachers may serve in a loss, and gradients pass through them. Judges only grade
 architecture and learnt from other people, so a swapper cannot please them by pleasing its teacher.
 
     teachers   landmarks, gaze, identity, features, parse
-    judges     judge, identity_judge, face_judge
+    judges     judge, identity_judge, face_judge, distribution_features
+
+All are built in. Published networks can take some of the roles, but only when asked for, and one that cannot
+be loaded is an error: nothing else stands in for it.
 """
 
 import hashlib
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs import devices
-from minifs.experts import builtin, scan
+from minifs import UserError, devices
+from minifs.experts import builtin, insight, outside, scan
 from minifs.geometry import transform
-from minifs.models.experts import GazeJudge, Landmarker, Outputs
+from minifs.models.experts import Expert, FeatureNet, GazeJudge, Landmarker, Outputs
+
+TEACHERS = ("detect", "landmarks", "gaze", "identity", "features", "parse")
+JUDGES = ("judge", "identity_judge", "face_judge", "distribution")
 
 
 class Reading(NamedTuple):
@@ -31,48 +38,101 @@ class Reading(NamedTuple):
     pupils: Tensor  # (N, 2, 2) in the crop
 
 
+def _shipped(name: str, device: torch.device) -> Expert:
+    try:
+        return builtin.shipped(name, device)
+    except UserError as error:
+        raise UserError(
+            f"The built-in expert {name} is missing or damaged. It comes with minifs: install minifs again, "
+            f"or copy minifs/assets/experts/{name} from its source to {builtin.FOLDER / name}."
+        ) from error
+
+
 class Experts:
-    def __init__(self) -> None:
-        self.device = devices.best_device()
+    def __init__(
+        self,
+        name: str = "builtin",
+        root: str | Path | None = None,
+        pack: str = "buffalo_l",
+        l2cs: str | Path | None = None,
+        vgg: bool | str | Path | None = None,
+        inception: bool = False,
+    ) -> None:
+        """Choose the networks. `names` then says which has each role.
+
+        name        "insightface" takes `detect` and `identity` from the pack in `root/models/pack`
+        l2cs        an L2CS-Net checkpoint, for `gaze`
+        vgg         VGG-19 for `features`: True for torchvision's download, or a file
+        inception   Inception v3 for `distribution_features`
+        """
+        if name not in ("builtin", "insightface"):
+            raise UserError(f"There are no experts called {name!r}. Choose builtin or insightface.")
+        if name == "builtin" and (root is not None or pack != "buffalo_l"):
+            raise UserError("A model root or pack is for the insightface experts. Choose those as well.")
+        self.name, self.device = name, devices.best_device()
+        self._pack = insight.Pack(pack, root) if name == "insightface" else None
+        self._outside: dict[str, outside.Outside] = {}
+        if l2cs is not None:
+            self._outside["gaze"] = outside.L2CS(l2cs)
+        if vgg is not None and vgg is not False:
+            self._outside["features"] = outside.VGG19(None if vgg is True else vgg)
+        if inception:
+            self._outside["distribution"] = outside.Inception()
+
+        self.names = dict.fromkeys(TEACHERS + JUDGES, "builtin")
+        self.names |= {role: network.name for role, network in self._outside.items()}
+        self.names |= self._pack.names if self._pack else {}
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the weights, so that nothing cached from other experts is used."""
-        files = sorted(builtin.FOLDER.glob("*/*.safetensors"))
-        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+        parts = [file.read_bytes() for file in sorted(builtin.FOLDER.glob("*/*.safetensors"))]
+        parts += [chosen.digest.encode() for chosen in (self._pack, *self._outside.values()) if chosen]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+    def _device_for(self, images: Tensor) -> torch.device:
+        return self.device if images.device.type == "cpu" else images.device
 
     def _read(self, name: str, images: Tensor) -> Outputs:
         """Run a built-in network on the best device, a few crops at a time."""
-        device = self.device if images.device.type == "cpu" else images.device
-        parts = [builtin.read(builtin.shipped(name, device), part.to(device)) for part in images.split(32)]
+        device = self._device_for(images)
+        parts = [builtin.read(_shipped(name, device), part.to(device)) for part in images.split(32)]
         return {key: torch.cat([part[key] for part in parts]).to(images.device) for key in parts[0]}
 
     def detect(self, frame: np.ndarray) -> Tensor:
         """Places in a uint8 frame that may hold a face: matrices (K, 2, 3) from rough crops to its pixels."""
-        return scan.propose(builtin.shipped("scout", self.device), frame)
+        if self._pack:
+            return self._pack.detect(frame)
+        return scan.propose(_shipped("scout", self.device), frame)
 
     def landmarks(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The 70 points (N, 70, 2) in the crop, and their heatmaps (N, 70, 24, 24) over `Landmarker.window`."""
+        """The 70 points (N, 70, 2) in the crop, and heatmaps (N, 70, 24, 24) over `Landmarker.window`."""
         out = self._read("landmarks", images)
         return transform(out["landmarks"], Landmarker.view().to(images.device)), out["heatmaps"]
 
     @torch.no_grad()
     def locate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """For rough crops that are already cut to `Landmarker.window`: points in them, and a face's probability."""
-        out = builtin.shipped("landmarks", self.device)(windows.to(self.device))
+        """For rough crops already cut to `Landmarker.window`: points in them, and a face's probability."""
+        out = _shipped("landmarks", self.device)(windows.to(self.device))
         return out["landmarks"].cpu(), out["face"].sigmoid().cpu()
 
     def gaze(self, images: Tensor) -> Tensor:
         """The teacher's pitch and yaw in degrees, (N, 2)."""
+        if "gaze" in self._outside:
+            return self._outside["gaze"].read(images, self._device_for(images))[0]
         return self._read("gaze", images)["gaze_deg"]
 
     def identity(self, images: Tensor) -> Tensor:
         """The teacher's unit vectors, (N, D)."""
+        if self._pack:
+            return self._pack.arcface.read(images, self._device_for(images))[0]
         return self._read("identity", images)["identity"]
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The teacher's perceptual maps, each half the size of the one before."""
-        return builtin.shipped("features", images.device).maps(images)
+        if "features" in self._outside:
+            return self._outside["features"].read(images, self._device_for(images))
+        return cast(FeatureNet, _shipped("features", images.device)).maps(images)
 
     def parse(self, images: Tensor) -> Tensor:
         """The probability of each of `geometry.PARTS` at each pixel, (N, 9, S, S)."""
@@ -90,11 +150,17 @@ class Experts:
     @torch.no_grad()
     def identity_judge(self, images: Tensor) -> Tensor:
         """The judge's unit vectors (N, 128): the mean direction of a face and its mirror image."""
-        return F.normalize(
-            sum(self._read("identity-judge", side)["identity"] for side in (images, images.flip(-1)))
-        )
+        seen, mirrored = (self._read("identity-judge", x)["identity"] for x in (images, images.flip(-1)))
+        return F.normalize(seen + mirrored)
 
     @torch.no_grad()
     def face_judge(self, images: Tensor) -> Outputs:
-        """The judge's `head_deg` (N, 2), facial `actions` (N, 34), `shape` (N, 3, 68) in cm and `features` (N, 128)."""
+        """`head_deg` (N, 2), facial `actions` (N, 34), `shape` (N, 3, 68) in cm and `features` (N, 128)."""
         return self._read("face-judge", images)
+
+    @torch.no_grad()
+    def distribution_features(self, images: Tensor) -> Tensor:
+        """Vectors (N, D) for FID and KID, from the network that `names["distribution"]` names."""
+        if "distribution" in self._outside:
+            return self._outside["distribution"].read(images, self._device_for(images))[0]
+        return self.face_judge(images)["features"]
