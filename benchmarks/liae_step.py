@@ -46,10 +46,7 @@ class TextbookRecipe(PlainRecipe):
         source, target = map(network.encoder, inputs)
         ab = network.inter_ab(source)
         codes = torch.cat([ab, ab], 1), torch.cat([network.inter_b(target), network.inter_ab(target)], 1)
-        return [
-            torch.cat([decode(code) for code in codes])
-            for decode in (network.image_decoder, network.mask_decoder)
-        ]
+        return [torch.cat([decode(code) for code in codes]) for decode in (network.image_decoder, network.mask_decoder)]
 
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         with mock.patch.object(reconstruction, "local_mean", convolved_mean):
@@ -66,9 +63,7 @@ def noise(folder: str, size: int, count: int = 64) -> FaceSet:
     landmarks = 0.2 + 0.6 * torch.rand(count, geometry.POINTS, 2)
     landmarks[:, geometry.ANCHORS] = geometry.TEMPLATE
     images, matrices = torch.rand(count, 3, size, size), torch.eye(2, 3).expand(count, 2, 3)
-    return FaceSet.write(
-        folder, [(geometry.Faces(images, landmarks, matrices, torch.zeros(count).long()), {})]
-    )
+    return FaceSet.write(folder, [(geometry.Faces(images, landmarks, matrices, torch.zeros(count).long()), {})])
 
 
 def measure(preset: str, rounds: int) -> dict[str, Any]:

@@ -37,9 +37,7 @@ MATERIALS |= {"helper-upper-teeth": TEETH, "helper-lower-teeth": TEETH}
 
 def read_mesh():
     vertices, groups = [], defaultdict(list)
-    for kind, *fields in filter(
-        None, map(str.split, (DATA / "mpfb2/3dobjs/base.obj").read_text().splitlines())
-    ):
+    for kind, *fields in filter(None, map(str.split, (DATA / "mpfb2/3dobjs/base.obj").read_text().splitlines())):
         if kind == "v":
             vertices.append([float(field) for field in fields])
         elif kind == "g":
@@ -122,10 +120,7 @@ def sees(vertices, quads, direction_deg, size=640, reach=32):
     to_map = lambda p: (turn @ p) * torch.tensor([[0.5 / reach], [-0.5 / reach], [1]]) + 0.5  # noqa: E731
     depth, _ = depth_buffer(rasterise(to_map(vertices)[None], split_quads(quads), size, True), size * size)
     x, y, z = to_map(lifted)
-    return (
-        z + 0.1
-        > depth.view(size, size)[(y * size).long().clamp(0, size - 1), (x * size).long().clamp(0, size - 1)]
-    )
+    return z + 0.1 > depth.view(size, size)[(y * size).long().clamp(0, size - 1), (x * size).long().clamp(0, size - 1)]
 
 
 def bake_shadows(poses, quads):
@@ -133,10 +128,7 @@ def bake_shadows(poses, quads):
     angles = torch.cartesian_prod(torch.linspace(-40, 80, 5), torch.linspace(-112.5, 112.5, 10))
     spread = torch.tensor([[9.0, 0], [-9, 0], [0, 9], [0, -9], [0, 0]])
     lit = torch.stack(
-        [
-            torch.stack([sees(poses[i % len(poses)], quads, a + d) for i, d in enumerate(spread)])
-            for a in angles
-        ]
+        [torch.stack([sees(poses[i % len(poses)], quads, a + d) for i, d in enumerate(spread)]) for a in angles]
     )
     lit = lit.float().mean(1)
     for _ in range(2):  # smooth over neighbours, as light spreads under the skin
@@ -164,10 +156,14 @@ def main():
     middle = rest[quads].mean(1)
     quads = quads[(middle[:, 1] > -36) & (middle[:, 0].abs() < 29)]
 
-    # The teeth are stand-ins, too wide and too high for the lips.
+    # The teeth and tongue are stand-ins, too wide and too high for the lips.
     for name, lift in (("helper-upper-teeth", -0.22), ("helper-lower-teeth", -0.25)):
         teeth = groups[name].unique()
         rest[teeth] = rest[teeth] * torch.tensor([0.88, 1, 1]) + torch.tensor([0, lift, -0.2])
+
+    tongue = groups["helper-tongue"].unique()
+    rest[tongue] = rest[tongue] * torch.tensor([0.75, 1, 1]) + torch.tensor([0, -0.5, -0.7])
+    actions["eyeBlink"][eyeballs, 2] = -0.25  # the eyes draw back, or they would show through shut lids
 
     # Drop what no camera in front can see, even with the mouth wide open.
     views = torch.cartesian_prod(torch.linspace(-45, 45, 5), torch.linspace(-80, 80, 9))

@@ -1,11 +1,12 @@
 """Build the face sets that the built-in experts learn from.
 
-    python data_scripts/expert_data.py LONDON LABELS OUT teacher judge      # about 6 minutes each, on one core
+    python data_scripts/expert_data.py LONDON LABELS OUT teacher judge      # about 15 minutes each, on one core
 
 LONDON is the Face Research Lab London Set, and LABELS what `label_photos.py` made of it. Each side gets its
-own people, in three sets under OUT/<side>:
+own people, in four sets under OUT/<side>:
 
     avatars   a new style in every picture, so that hair and glasses say nothing of who it is
+    crowd     more of them, without the margin that only finding faces needs
     skins     London faces wrapped around avatars: real skin, with exact gaze, pose and landmarks
     photos    London itself, model-labelled, with the irises moved to known angles
 """
@@ -35,7 +36,7 @@ from minifs.media.images import read_image
 
 PHOTOS, LABELS, OUT = map(Path, sys.argv[1:4])
 SIZE, MARGIN = 160, 1.25
-AVATARS, EACH = 2200, 6
+AVATARS, EACH, CROWD = 2200, 6, 6400
 SHAPES_PER_SKIN, LOOKS_PER_PHOTO = 12, 10
 
 
@@ -49,14 +50,14 @@ def load(path):
     return read_image(path), landmarks, labels
 
 
-def avatar_batches(people, **options):
+def avatar_batches(people, each=EACH, size=SIZE, margin=MARGIN, **options):
     def scenes():
         for who in people:
-            for number in range(EACH):
+            for number in range(each):
                 scene = random_scene(who, number, turn=1.25)
                 yield replace(scene, style=people[scene.place % len(people)])
 
-    return rendered(scenes(), len(people) * EACH, SIZE, MARGIN, **options)
+    return rendered(scenes(), len(people) * each, size, margin, **options)
 
 
 @lru_cache(maxsize=1)
@@ -89,7 +90,8 @@ def head_direction(landmarks):
     rigid = [*range(0, 5), *range(12, 17), *range(17, 48)]
     seen, rest = landmarks[rigid] * torch.tensor([1, -1]), head_model().points(head_model().rest).T[rigid]
     right, up = torch.linalg.lstsq(rest - rest.mean(0), seen - seen.mean(0)).solution.T
-    return g.gaze_angles(F.normalize(torch.stack([right, up, torch.linalg.cross(right, up)]))[:, 2])
+    nose = F.normalize(torch.stack([right, up, torch.linalg.cross(right, up)]))[:, 2]
+    return g.gaze_angles(nose) - torch.tensor([6, 0])  # real faces that are held level fit as if tipped up
 
 
 def part_mask(image, landmarks, labels):
@@ -108,9 +110,7 @@ def part_mask(image, landmarks, labels):
     scores = []
     for seed in seeds.values():
         colours = lab[seed] if seed.sum() > 50 else lab[seeds["background"]]
-        scores.append(
-            multivariate_normal(colours.mean(0), np.cov(colours.T) + np.diag([150, 2, 2])).logpdf(lab)
-        )
+        scores.append(multivariate_normal(colours.mean(0), np.cov(colours.T) + np.diag([150, 2, 2])).logpdf(lab))
     scores[0] -= 1e3 * polygon(labels["oval"])
     best = np.argmax([cv2.GaussianBlur(score.clip(-40), (0, 0), 2.5) for score in scores], 0)
     parts = np.array([g.PARTS.index(name) for name in seeds], np.uint8)[best]
@@ -120,14 +120,11 @@ def part_mask(image, landmarks, labels):
     parts[labels["matte"] < 60] = 0
     parts[face] = g.PARTS.index("skin")
     side = np.array([0.6 * unit, 0])
-    nose = np.array(
-        [points[27] - side, points[27] + side, *(points[[31, 35]] - [0, 0.8 * unit] + [-side, side])]
-    )
+    nose = np.array([points[27] - side, points[27] + side, *(points[[31, 35]] - [0, 0.8 * unit] + [-side, side])])
     thickness = np.outer([0.15, 0.3, 0.36, 0.38, 0.34], [0, unit])
     outlines = [("nose", cv2.convexHull(np.r_[nose, points[27:36]].astype(np.float32))[:, 0])]
     outlines += [
-        ("brows", np.r_[brow - thickness, (brow + thickness)[::-1]])
-        for brow in (points[17:22], points[26:21:-1])
+        ("brows", np.r_[brow - thickness, (brow + thickness)[::-1]]) for brow in (points[17:22], points[26:21:-1])
     ]
     outlines += [("eyes", points[g.LEFT_EYE]), ("eyes", points[g.RIGHT_EYE]), ("lips", points[g.LIPS])]
     if np.linalg.norm(points[62] - points[66]) > 0.15 * unit:
@@ -154,9 +151,7 @@ def redirect(landmarks, shift, cm):
                 y, bottom + 0.3 * cm, bottom + 0.05 * cm
             )
             arch = (1 - ((2 * x - left - right) / (right - left + 0.2 * cm)) ** 4).clamp(min=0)
-            lids = ramp(y, top - 1.1 * cm, top + min(rise, 0)) * ramp(
-                y, bottom + 0.7 * cm, bottom - 0.35 * cm
-            )
+            lids = ramp(y, top - 1.1 * cm, top + min(rise, 0)) * ramp(y, bottom + 0.7 * cm, bottom - 0.35 * cm)
             total += torch.stack([shift[0] * between * opening, rise * arch * lids], -1)
         return total
 
@@ -183,9 +178,7 @@ def photo_batches(folders):
                 moved[lids, 1] = points[lids, 1] + motion(moved[lids])[:, 1]
             moved[g.PUPILS] += shift
             picture = F.avg_pool2d(g.sample(face.images, (grid - motion(grid))[None]), 2)
-            places = g.transform(
-                (grid - motion(grid) * torch.tensor([0, 1]))[::2, ::2], face.matrices[0]
-            ) / len(image)
+            places = g.transform((grid - motion(grid) * torch.tensor([0, 1]))[::2, ::2], face.matrices[0]) / len(image)
             mask = F.grid_sample(parts, 2 * places[None] - 1, "nearest", "border", False)[0].byte()
             angles = g.turn_gaze(torch.stack([gaze, head]), g.invert(face.matrices))
             truth = {"gaze_deg": angles[:1], "head_deg": angles[1:], "parts": mask}
@@ -198,6 +191,7 @@ for side in sys.argv[4:]:
         "photos": photo_batches(folders),
         "skins": skin_batches(folders, people[AVATARS]),
         "avatars": avatar_batches(people[:AVATARS]),
+        "crowd": avatar_batches(people[-CROWD:], each=5, size=128, margin=1.0),
     }
     for name, batches in sets.items():
         if not (OUT / side / name).exists():

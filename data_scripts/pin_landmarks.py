@@ -38,9 +38,7 @@ quads = head.quads[(head.material[head.quads] == SKIN).all(1) & (head.rest[1, he
 pairs = torch.cat([torch.stack([quads, quads.roll(step, 1)], -1).view(-1, 2) for step in range(3)])
 pairs = pairs.sort().values.unique(dim=0)
 middles = head.rest.T[pairs].mean(1)
-twin = torch.cat(
-    [torch.cdist(part, middles).argmin(1) for part in (middles * torch.tensor([-1, 1, 1])).split(2000)]
-)
+twin = torch.cat([torch.cdist(part, middles).argmin(1) for part in (middles * torch.tensor([-1, 1, 1])).split(2000)])
 misses = sum(torch.cdist(*both) for both in zip(seen, vertices[:, pairs].mean(2), strict=True)) / len(seen)
 best = (misses + misses[MIRROR[:68]][:, twin]).argmin(1)
 (HERE / "landmark_vertices.json").write_text(json.dumps(head.origin[pairs[best]].tolist()) + "\n")

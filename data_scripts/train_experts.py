@@ -15,14 +15,14 @@ from minifs.methods.experts import train
 data, runs = map(Path, sys.argv[1:3])
 PLANS = {
     "scout": {"steps": 2500, "batch": 128, "rate": 5e-3, "photos": 0.3},
-    "landmarks": {"steps": 12000, "batch": 32, "photos": 0.25},
+    "landmarks": {"steps": 9000, "batch": 32, "photos": 0.25},
     "parser": {"steps": 4000, "batch": 24, "rate": 2e-3, "skins": 0.1, "init": runs / "landmarks"},
-    "gaze": {"steps": 8000, "photos": 0.12},
-    "gaze-judge": {"steps": 10000, "photos": 0.12, "skins": 0.12},
-    "identity": {"steps": 7000, "batch": 64, "skins": 0.12, "photos": 0.06},
-    "identity-judge": {"steps": 8000, "batch": 64, "skins": 0.08, "photos": 0.05},
-    "features": {"steps": 2500, "photos": 0.1},
-    "face-judge": {"steps": 4000, "photos": 0.08, "skins": 0.12},
+    "gaze": {"steps": 10000, "crowd": 0.85, "skins": 0.08, "photos": 0.07},
+    "gaze-judge": {"steps": 12000, "crowd": 0.88, "skins": 0.06, "photos": 0.06},
+    "identity": {"steps": 7000, "batch": 64, "crowd": 0.6, "skins": 0.07, "photos": 0.04},
+    "identity-judge": {"steps": 8000, "batch": 64, "crowd": 0.62, "skins": 0.04, "photos": 0.04},
+    "features": {"steps": 2500, "crowd": 0.5, "photos": 0.1},
+    "face-judge": {"steps": 4000, "crowd": 0.7, "skins": 0.08, "photos": 0.06},
 }
 
 for name in sys.argv[3:] or PLANS:

@@ -63,7 +63,5 @@ def hardware(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    name = next(
-        (line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine()
-    )
+    name = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine())
     return f"{name}, MPS" if device.type == "mps" else f"{name}, threads: {torch.get_num_threads()}"

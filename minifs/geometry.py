@@ -91,9 +91,7 @@ def to_tensor(images: np.ndarray) -> Tensor:
 
 def to_uint8(images: Tensor) -> np.ndarray:
     """float (..., 3, H, W) in [0, 1] to uint8 (..., H, W, 3)."""
-    return (
-        (images.detach().float().clamp(0, 1) * 255).round().byte().movedim(-3, -1).contiguous().cpu().numpy()
-    )
+    return (images.detach().float().clamp(0, 1) * 255).round().byte().movedim(-3, -1).contiguous().cpu().numpy()
 
 
 def transform(points: Tensor, matrices: Tensor) -> Tensor:
@@ -177,9 +175,10 @@ def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
     """
     angles = torch.arange(directions, device=points.device) * (2 * torch.pi / directions)
     normals = torch.stack([angles.cos(), angles.sin()])  # (2, D)
+    coarse = min(size, max(size // 2, 32), 96)  # a distance changes evenly, so few samples of it will do
     reach = (points @ normals).amax(1)  # (N, D)
-    pixels = (pixel_centres(size, size, points.device) @ normals).permute(2, 0, 1).contiguous()  # (D, S, S)
-    return (pixels - reach[..., None, None]).amax(1, keepdim=True)
+    pixels = (pixel_centres(coarse, coarse, points.device) @ normals).permute(2, 0, 1).contiguous()
+    return F.interpolate((pixels - reach[..., None, None]).amax(1, keepdim=True), size, mode="bilinear")
 
 
 def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
@@ -187,10 +186,13 @@ def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -
     return torch.special.ndtr((grow - hull_distance(points, size)) / max(blur, 0.4 / size))
 
 
-def face_mask(landmarks: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
-    """M_face: the hull of the face, with the brows raised so that it holds them whole."""
-    up = landmarks[:, 27:28] - landmarks[:, 33:34]  # along the nose
-    return soft_hull(torch.cat([landmarks, landmarks[:, BROWS] + 0.3 * up], 1), size, grow, blur)
+def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
+    """M_face: the hull of the face, with room around the brows, eyes and lips.
+
+    A swap's edge is feathered inwards, and without that room the target's own would show through it.
+    """
+    features = soft_hull(landmarks[:, BROWS.start :], size, 0.085, blur)
+    return torch.maximum(soft_hull(landmarks, size, 0.01, blur), features)
 
 
 def eye_mask(landmarks: Tensor, size: int) -> Tensor:

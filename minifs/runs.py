@@ -59,18 +59,14 @@ class Run:
         folder = ASSETS / name if isinstance(name, str) and name in shipped() else Path(name).expanduser()
         if not (folder / SETTINGS).is_file():
             names = ", ".join(shipped()) or "none"
-            raise UserError(
-                f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names})."
-            )
+            raise UserError(f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names}).")
         run = cls(folder)
         if method and run.method != method:
             raise UserError(f"{name} is a run of {run.method}, but this needs a run of {method}.")
         return run
 
     @classmethod
-    def create(
-        cls, folder: Path, method: str, settings: Settings, inputs: Mapping[str, str], hardware: str
-    ) -> Self:
+    def create(cls, folder: Path, method: str, settings: Settings, inputs: Mapping[str, str], hardware: str) -> Self:
         """Write the settings of a run that starts or goes on. `check_folder` says whether it may."""
         provenance = {"minifs": __version__, "commit": commit(), "hardware": hardware}
         header = {
@@ -96,9 +92,7 @@ class Run:
     def load(self, network: nn.Module) -> None:
         """Put the weights into a network of the same shape."""
         weights = self.weights()
-        found, needed = (
-            {k: tuple(v.shape) for k, v in side.items()} for side in (weights, network.state_dict())
-        )
+        found, needed = ({k: tuple(v.shape) for k, v in side.items()} for side in (weights, network.state_dict()))
         for name in needed | found:
             if found.get(name) != needed.get(name):
                 raise UserError(
@@ -152,9 +146,7 @@ class Run:
     def export(self, name: str, command: str, into: Path = ASSETS) -> "Run":
         """Ship the weights as `into/name`: in half precision, with a record of how they were made."""
         check_is_shipped(into / name)
-        half = {
-            key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()
-        }
+        half = {key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()}
         if not all(value.isfinite().all() for value in half.values()):
             raise UserError(f"The weights in {self.folder} are too large for half precision.")
         made = {
@@ -174,22 +166,16 @@ def shipped() -> list[str]:
 
 def check_is_shipped(folder: Path) -> None:
     if any(folder.glob("state-*")):
-        raise UserError(
-            f"{folder} holds a training run, which an export would overwrite. Choose another name."
-        )
+        raise UserError(f"{folder} holds a training run, which an export would overwrite. Choose another name.")
 
 
-def check_folder(
-    folder: Path, method: str, settings: Settings, inputs: Mapping[str, str] | None = None
-) -> int:
+def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[str, str] | None = None) -> int:
     """The step from which this training may go on in the folder: 0 if it is new. Nothing is written."""
     if not (folder / SETTINGS).exists():
         if folder.is_file():
             raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
         if any(path.name not in (LOCK, ".DS_Store", f"{SETTINGS}.partial") for path in folder.glob("*")):
-            raise UserError(
-                f"{folder} has files in it, but no {SETTINGS} of a run. Choose a new or empty folder."
-            )
+            raise UserError(f"{folder} has files in it, but no {SETTINGS} of a run. Choose a new or empty folder.")
         return 0
     run = Run.open(folder, method)
     done = run.step
@@ -198,19 +184,14 @@ def check_folder(
             raise UserError(f"{folder / WEIGHTS} is missing. Put it back, or train into a new folder.")
         return 0
     if "command" in run.provenance:
-        raise UserError(
-            f"{folder} has weights but no training state. Train into a new folder with init={folder}."
-        )
+        raise UserError(f"{folder} has weights but no training state. Train into a new folder with init={folder}.")
     changes = [
         f"{name} was {run.settings.get(name)!r} and is now {value!r}"
         for name, value in asdict(settings).items()
         if name not in settings.FREE and run.settings.get(name) != value
     ]
     if inputs is not None:
-        changes += [
-            f"the {name} changed"
-            for name in sorted({name for name, _ in run.inputs.items() ^ inputs.items()})
-        ]
+        changes += [f"the {name} changed" for name in sorted({name for name, _ in run.inputs.items() ^ inputs.items()})]
     if settings.steps < done:
         changes.append(f"steps is {settings.steps} but it has already had {done}")
     if changes:
@@ -232,9 +213,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise UserError(
-                f"Another training is writing to {folder}. Stop it, or use a new folder."
-            ) from None
+            raise UserError(f"Another training is writing to {folder}. Stop it, or use a new folder.") from None
     try:
         yield
     finally:
@@ -249,9 +228,7 @@ def naming(path: Path, verb: str) -> Iterator[Path]:
     except OSError as error:
         raise UserError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{path} is damaged ({error}). Put back a copy, or train into a new folder."
-        ) from error
+        raise UserError(f"{path} is damaged ({error}). Put back a copy, or train into a new folder.") from error
 
 
 def write_file(path: Path, content: bytes) -> None:

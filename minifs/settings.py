@@ -34,9 +34,7 @@ class Settings:
     batch: int = between(8, 1, 65536)  # over all processes together
     rate: float = between(1e-3, 1e-12)
     warmup_steps: int = between(0, 0)  # the rate climbs for this long,
-    decay_steps: int = between(
-        0, 0
-    )  # and has fallen to `final_rate` of itself by this step (0: it never falls)
+    decay_steps: int = between(0, 0)  # and has fallen to `final_rate` of itself by this step (0: it never falls)
     final_rate: float = between(0.05, 0, 1)
     clip: float = between(0.0, 0)  # the largest norm that a gradient keeps (0: any)
     init: str = ""  # start from the weights of this run: a shipped name or a folder

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from minifs import UserError
-from minifs.faces.blend import feather, paste, transfer_colour
+from minifs.faces.blend import blend_layers, paste
 from minifs.faces.track import Tracked, batches, main_faces, progress_bar, require_face, track, track_file
-from minifs.geometry import Faces, eye_mouth_mask, face_mask
+from minifs.geometry import Faces
 from minifs.media.files import BadFile, check_output, list_media, skipping, whole_output
 from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
 from minifs.media.marks import caption
@@ -32,6 +32,7 @@ class Swapper(Protocol):
     """What every method offers. Faces may come on any device: a swapper moves them to its own."""
 
     size: int  # of the crops that it takes and gives
+    one_shot: bool  # whether it takes a picture of the source, or has learnt one person
 
     def encode(self, source: Faces | None) -> Tensor | None:
         """Once for each job: all that the swapper needs to know about the source."""
@@ -45,6 +46,7 @@ class NoSwap:
     """The control. Its masks are empty, so every pixel of the target stays as it is."""
 
     size: int = 64
+    one_shot: bool = False
 
     def encode(self, source: Faces | None) -> None:
         return None
@@ -55,12 +57,9 @@ class NoSwap:
 
 @torch.no_grad()
 def swap_layers(swapper: Swapper, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The generated faces in the targets' colours, and the feathered masks to lay them on with."""
+    """The swapper's faces and masks, ready to lay on the targets."""
     images, masks = (layer.to(target.images) for layer in swapper(target, code))
-    size = images.shape[-1]
-    masks = feather(masks * face_mask(target.landmarks, size))
-    skin = masks * (1 - eye_mouth_mask(target.landmarks, size))  # or each blink would shift the colour
-    return transfer_colour(images, target.images, skin), masks
+    return blend_layers(images, masks, target)
 
 
 def swap_faces(swapper: Swapper, target: Faces, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -69,9 +68,7 @@ def swap_faces(swapper: Swapper, target: Faces, code: Tensor | None = None) -> t
     return torch.lerp(target.images, images, masks), masks
 
 
-def swap_frames(
-    swapper: Swapper, tracked: Iterable[Tracked], code: Tensor | None = None
-) -> Iterator[np.ndarray]:
+def swap_frames(swapper: Swapper, tracked: Iterable[Tracked], code: Tensor | None = None) -> Iterator[np.ndarray]:
     """A copy of each frame, with every face that comes with it swapped."""
     for batch in batches(tracked):
         copies = [frame.copy() for frame, _ in batch]

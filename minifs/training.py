@@ -145,9 +145,7 @@ class Trainer:
         self.recipe = devices.place(recipe, self.device).train()
         self.optimisers = recipe.optimisers()
         self.rates = [group["lr"] for group in self.groups]
-        self.scaler = torch.GradScaler(
-            enabled=recipe.dtype == torch.float16
-        )  # fp16 would lose small gradients
+        self.scaler = torch.GradScaler(enabled=recipe.dtype == torch.float16)  # fp16 would lose small gradients
 
     @property
     def groups(self) -> list[dict[str, Any]]:
@@ -207,9 +205,7 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """Everything that resuming needs, apart from the network's weights."""
-        unsaved = tuple(
-            f"{n}." for n, _ in self.recipe.named_children() if n == "network" or self.recipe.is_expert(n)
-        )
+        unsaved = tuple(f"{n}." for n, _ in self.recipe.named_children() if n == "network" or self.recipe.is_expert(n))
         state = {key: value for key, value in self.recipe.state_dict().items() if not key.startswith(unsaved)}
         for name, optimiser in self.optimisers.items():
             for index, moments in optimiser.state_dict()["state"].items():
@@ -217,18 +213,14 @@ class Trainer:
         return state
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.recipe.load_state_dict(
-            {key: value for key, value in state.items() if "/" not in key}, strict=False
-        )
+        self.recipe.load_state_dict({key: value for key, value in state.items() if "/" not in key}, strict=False)
         for name, optimiser in self.optimisers.items():
             packed = optimiser.state_dict()
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             for key in (key for key in state if key.startswith(f"{name}/")):
                 _, index, moment = key.split("/")
                 value, weight = state[key], weights[int(index)]
-                if (
-                    value.shape == weight.shape
-                ):  # fused optimisers need it laid out in memory as its weight is
+                if value.shape == weight.shape:  # fused optimisers need it laid out in memory as its weight is
                     value = torch.empty_like(weight).copy_(value)
                 packed["state"].setdefault(int(index), {})[moment] = value
             optimiser.load_state_dict(packed)
@@ -282,9 +274,7 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
         rows.clear()
 
     with seeded(settings.seed), ExitStack() as stack:
-        guard.check(
-            start, trainer.trial(start), weigh=False
-        )  # mistakes show here, before anything is written
+        guard.check(start, trainer.trial(start), weigh=False)  # mistakes show here, before anything is written
         trainer.average([torch.zeros(1, device=trainer.device)])  # wait until all have read the checkpoint
         if leader and start < settings.steps:
             stack.enter_context(locked(folder))

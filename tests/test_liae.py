@@ -121,9 +121,7 @@ def test_it_learns_to_swap_and_needs_no_footage_to_do_so(tmp_path):
 @pytest.mark.parametrize("optimiser", ["adam", "adabelief"])
 def test_resume_is_exact(tmp_path, pair, optimiser):
     fit(recipe(pair, optimiser=optimiser, steps=2), tmp_path / "resumed")
-    resumed, unbroken = (
-        fit(recipe(pair, optimiser=optimiser), tmp_path / name) for name in ("resumed", "unbroken")
-    )
+    resumed, unbroken = (fit(recipe(pair, optimiser=optimiser), tmp_path / name) for name in ("resumed", "unbroken"))
     assert same(resumed.weights(), unbroken.weights())
 
 
@@ -142,14 +140,10 @@ def test_two_processes_give_the_update_of_one_with_twice_the_batch(tmp_path, pai
 
 def test_mixed_precision_agrees_with_fp32(pair):
     fast, full = (Trainer(recipe(pair, condition="em", precision=name)) for name in ("auto", "fp32"))
-    assert [fast.step(n)["loss"] for n in range(5)] == pytest.approx(
-        [full.step(n)["loss"] for n in range(5)], rel=0.01
-    )
+    assert [fast.step(n)["loss"] for n in range(5)] == pytest.approx([full.step(n)["loss"] for n in range(5)], rel=0.01)
 
 
-@pytest.mark.parametrize(
-    "changes", [{"rate": 1, "warmup_steps": 50}, {"rate": 0.05, "optimiser": "adabelief"}]
-)
+@pytest.mark.parametrize("changes", [{"rate": 1, "warmup_steps": 50}, {"rate": 0.05, "optimiser": "adabelief"}])
 def test_a_rate_raised_1000_fold_stops(tmp_path, pair, changes):
     with pytest.raises(Diverged):
         fit(recipe(pair, steps=50, **changes), tmp_path)
@@ -158,14 +152,10 @@ def test_a_rate_raised_1000_fold_stops(tmp_path, pair, changes):
 def test_deepfacelabs_pretraining(tmp_path, pair):
     new = PRESETS["smoke"].network().state_dict()
     start = train(tmp_path / "start", pair[0], pretrain=True, dfl_pretraining=True, steps=2)
-    moved = {
-        name.split(".")[0] for name, weight in start.weights().items() if not torch.equal(weight, new[name])
-    }
+    moved = {name.split(".")[0] for name, weight in start.weights().items() if not torch.equal(weight, new[name])}
     assert moved == {"encoder", "inter_b", "image_decoder", "mask_decoder"}
     for fresh in (True, False):
-        tuned = train(
-            tmp_path / str(fresh), *pair, init=start.folder, fresh_inters=fresh, rate=1e-12
-        ).weights()
+        tuned = train(tmp_path / str(fresh), *pair, init=start.folder, fresh_inters=fresh, rate=1e-12).weights()
         for name, weight in start.weights().items():
             torch.testing.assert_close(tuned[name], new[name] if fresh and "inter" in name else weight)
     with pytest.raises(UserError, match="only a pretrained start"):

@@ -27,9 +27,7 @@ def test_losses_of_flat_pictures_worked_by_hand():
     structure = (1 - (0.25 + 1e-4) / (0.3125 + 1e-4)) / 2
     assert float(reconstruction_loss(y, y_hat, whole, half)) == pytest.approx(10 * (structure + 0.0625 + 0.5))
     assert float(eye_mouth_loss(y, y_hat, half)) == pytest.approx(300 * 0.25 / 2)
-    assert float(gaze_loss(y, y_hat, whole, torch.tensor([4.0]))) == pytest.approx(
-        4 * (3 * structure + 30 * 0.0625)
-    )
+    assert float(gaze_loss(y, y_hat, whole, torch.tensor([4.0]))) == pytest.approx(4 * (3 * structure + 30 * 0.0625))
 
 
 def test_theta_weights_each_sample_and_takes_no_gradient():

@@ -71,9 +71,7 @@ def test_a_choice_that_would_be_ignored_is_refused(tmp_path):
     assert set(Experts(vgg=False).names.values()) == {"builtin"}
 
 
-@pytest.mark.parametrize(
-    "library, choice", [("insightface", {"name": "insightface"}), ("timm", {"inception": True})]
-)
+@pytest.mark.parametrize("library, choice", [("insightface", {"name": "insightface"}), ("timm", {"inception": True})])
 def test_a_missing_library_says_how_to_install_it(monkeypatch, library, choice):
     monkeypatch.setitem(sys.modules, library, None)
     text = message(**choice)
@@ -101,10 +99,7 @@ def write_onnx(path, nodes, weights, shape, outputs):
     from onnx import TensorProto, helper, numpy_helper, save
 
     graph = helper.make_graph(
-        [
-            helper.make_node(kind, ins.split(), [out], f"{kind}_{out}", **more)
-            for kind, ins, out, more in nodes
-        ],
+        [helper.make_node(kind, ins.split(), [out], f"{kind}_{out}", **more) for kind, ins, out, more in nodes],
         "graph",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, dims) for name, dims in outputs.items()],

@@ -14,9 +14,7 @@ class Flipping(Settings):
 
 def test_text_is_parsed_by_the_type_of_its_field():
     texts = ["flip=False", "steps = 20_000", "rate=1e-4", "init=a=b"]
-    assert change(Flipping(), **assignments(texts)) == Flipping(
-        flip=False, steps=20000, rate=1e-4, init="a=b"
-    )
+    assert change(Flipping(), **assignments(texts)) == Flipping(flip=False, steps=20000, rate=1e-4, init="a=b")
     assert change(Flipping(), flip="false").flip is False
     assert change(Flipping(), init=Path("run"), steps=None) == Flipping(init="run")
 

@@ -38,9 +38,7 @@ def test_mean_interval_by_hand_and_by_scipy():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "values, mean", [([4], 4), ([], np.nan), ([1, np.nan], np.nan), ([1, np.inf], np.inf)]
-)
+@pytest.mark.parametrize("values, mean", [([4], 4), ([], np.nan), ([1, np.nan], np.nan), ([1, np.inf], np.inf)])
 def test_mean_interval_without_a_spread(values, mean):
     assert mean_interval(values) == pytest.approx((mean, np.nan, np.nan), nan_ok=True)
 

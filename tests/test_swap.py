@@ -151,9 +151,7 @@ def test_a_folder_keeps_its_names_and_names_its_bad_files(tmp_path, experts, cap
         ("blank", "blank", {}, "would overwrite"),
     ],
 )
-def test_a_mistake_is_named_and_changes_nothing(
-    tmp_path, monkeypatch, experts, target, out, options, message
-):
+def test_a_mistake_is_named_and_changes_nothing(tmp_path, monkeypatch, experts, target, out, options, message):
     monkeypatch.chdir(tmp_path)
     write_image("a.png", scene(ann=(60, 60)))
     write_image("blank/a.png", scene())

@@ -23,9 +23,7 @@ def centre(landmarks):
 
 
 def places(frames, experts, **options):
-    return [
-        {n: centre(points) for n, points in faces.items()} for _, faces in track(frames, experts, **options)
-    ]
+    return [{n: centre(points) for n, points in faces.items()} for _, faces in track(frames, experts, **options)]
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5, 30])

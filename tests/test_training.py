@@ -8,7 +8,7 @@ import torch
 import toys
 from toys import GAN, Supervised, same
 
-from minifs.adabelief import AdaBelief
+from minifs.optimisers import AdaBelief
 from minifs.runs import Run
 from minifs.training import Diverged, Trainer, fit
 
@@ -38,9 +38,7 @@ def test_randomness_comes_from_the_seed_and_step_alone(tmp_path):
 
 def test_the_schedule_ramps_then_falls_then_stays():
     schedule = Supervised(warmup_steps=3, decay_steps=1000, final_rate=0.1).schedule
-    assert [schedule(step) for step in (0, 3, 500, 1000, 5000)] == pytest.approx(
-        [0.25, 1, 0.55, 0.1, 0.1], abs=1e-3
-    )
+    assert [schedule(step) for step in (0, 3, 500, 1000, 5000)] == pytest.approx([0.25, 1, 0.55, 0.1, 0.1], abs=1e-3)
 
 
 def test_each_optimiser_gets_only_its_own_gradients():
@@ -49,9 +47,7 @@ def test_each_optimiser_gets_only_its_own_gradients():
     recipe.losses(batch, "generator")
     (expected,) = torch.autograd.grad(sum(recipe.losses(batch, "critic").values()), recipe.critic[0].weight)
     trainer.step(0)
-    assert torch.allclose(
-        trainer.optimisers["critic"].state[recipe.critic[0].weight]["exp_avg"], 0.1 * expected
-    )
+    assert torch.allclose(trainer.optimisers["critic"].state[recipe.critic[0].weight]["exp_avg"], 0.1 * expected)
 
 
 @pytest.mark.parametrize("save_seconds", [0, 100])

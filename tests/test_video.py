@@ -17,9 +17,7 @@ STEADY = [Fraction(n, 25) for n in range(25)]
 CLICK = 0.5  # the one sound in a clip, in seconds after its first frame
 
 
-def make_clip(
-    path, times=STEADY, codec="libx264", sound=None, rate=48000, tick=Fraction(1, 30000), **options
-):
+def make_clip(path, times=STEADY, codec="libx264", sound=None, rate=48000, tick=Fraction(1, 30000), **options):
     """A clip of noise as a camera might write it: with B-frames, and with the place in its tags."""
     rng = np.random.default_rng(0)
     with av.open(str(path), "w", options=options) as output:

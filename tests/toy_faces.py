@@ -17,9 +17,7 @@ def ellipse(x, y, across, down, count, start=torch.pi):
 def toy_set(folder, skin, count=64, size=32, seed=0):
     marks = torch.full((70, 2), 0.5)
     marks[geometry.JAW] = ellipse(0.5, 0.52, 0.36, 0.42, 17)
-    marks[geometry.LEFT_EYE], marks[geometry.RIGHT_EYE] = (
-        ellipse(x, 0.32, 0.075, 0.05, 6) for x in (0.34, 0.66)
-    )
+    marks[geometry.LEFT_EYE], marks[geometry.RIGHT_EYE] = (ellipse(x, 0.32, 0.075, 0.05, 6) for x in (0.34, 0.66))
     marks[geometry.LIPS], marks[geometry.INNER_LIPS] = (
         ellipse(0.5, 0.69, 0.13, 0.05, 12),
         ellipse(0.5, 0.69, 0.1, 0.03, 8),
@@ -40,6 +38,4 @@ def toy_gaze(images):
     size = images.shape[-1]
     band = slice(size // 4, size * 2 // 5), slice(size // 4, size * 3 // 4)
     dark = (-10 * images.mean(1))[:, *band].flatten(1).softmax(1)
-    return 100 * (
-        dark @ geometry.pixel_centres(size, size)[band].flatten(0, 1) - torch.tensor([0.5, 0.32])
-    ).flip(1)
+    return 100 * (dark @ geometry.pixel_centres(size, size)[band].flatten(0, 1) - torch.tensor([0.5, 0.32])).flip(1)

@@ -12,10 +12,7 @@ from minifs.geometry import ANCHORS, TEMPLATE
 
 SIZES = {"ann": 56, "bob": 44}
 NOSES = {"ann": (255, 0, 0), "bob": (0, 0, 255)}
-HEADS = {
-    name: np.random.default_rng(seed).integers(70, 190, (4, 4, 3), np.uint8)
-    for seed, name in enumerate(SIZES)
-}
+HEADS = {name: np.random.default_rng(seed).integers(70, 190, (4, 4, 3), np.uint8) for seed, name in enumerate(SIZES)}
 
 
 def arc(centre, radii, start, stop, count):

@@ -52,8 +52,7 @@ class GAN(Recipe):
     def optimisers(self):
         parts = {"generator": self.network, "critic": self.critic}
         return {
-            name: torch.optim.Adam(part.parameters(), self.settings.rate, fused=True)
-            for name, part in parts.items()
+            name: torch.optim.Adam(part.parameters(), self.settings.rate, fused=True) for name, part in parts.items()
         }
 
     def batch(self, step):

@@ -44,11 +44,7 @@ class Head:
 def head_model() -> Head:
     def convert(array: np.ndarray) -> object:
         kind = array.dtype.kind
-        return (
-            array.tolist()
-            if kind == "U"
-            else torch.tensor(array.astype(np.float32 if kind == "f" else np.int64))
-        )
+        return array.tolist() if kind == "U" else torch.tensor(array.astype(np.float32 if kind == "f" else np.int64))
 
     with np.load(ASSETS / "head.npz") as file:
         return Head(**{name: convert(array) for name, array in file.items()})  # type: ignore[arg-type]

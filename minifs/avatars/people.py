@@ -80,17 +80,13 @@ def linear(srgb: Tensor | np.ndarray | list[float]) -> Tensor:
 
 def _pick(palette: list[tuple[int, int, int]], place: float) -> np.ndarray:
     """The colour at a place from 0 to 1 along a palette."""
-    return np.array(
-        [np.interp(place, np.linspace(0, 1, len(palette)), channel) for channel in np.array(palette).T]
-    )
+    return np.array([np.interp(place, np.linspace(0, 1, len(palette)), channel) for channel in np.array(palette).T])
 
 
 @cache
 def _spreads() -> np.ndarray:
     names = head_model().morph_names
-    return np.array(
-        [next((value for key, value in SPREAD.items() if name.startswith(key)), 0.32) for name in names]
-    )
+    return np.array([next((value for key, value in SPREAD.items() if name.startswith(key)), 0.32) for name in names])
 
 
 def _shape(rng: np.random.Generator, tone: float, age: float, male: bool) -> Tensor:
@@ -108,9 +104,7 @@ def _shape(rng: np.random.Generator, tone: float, age: float, male: bool) -> Ten
 
     # Every face is scaled and moved onto the same anchors, so that one can stand in for another.
     own, common = head.points(shape)[:, ANCHORS], head.points(head.rest)[:, ANCHORS]
-    return (shape - own.mean(1, True)) * (common.var(1).sum() / own.var(1).sum()).sqrt() + common.mean(
-        1, True
-    )
+    return (shape - own.mean(1, True)) * (common.var(1).sum() / own.var(1).sum()).sqrt() + common.mean(1, True)
 
 
 @lru_cache(maxsize=256)
@@ -128,8 +122,7 @@ def person(number: int) -> Person:
         skin=linear(_pick(SKIN_TONES, tone) * (1 + rng.normal(0, [0.012, 0.01, 0.025]))),
         hair=linear(_pick(HAIR_COLOURS, darkness[0]) * (1 - grey) + 170 * grey),
         iris=linear(_pick(IRIS_COLOURS, darkness[1])),
-        beard=float(rng.choice([0.08, rng.uniform(0.15, 0.4), rng.uniform(0.6, 1)], p=[0.4, 0.3, 0.3]))
-        * male,
+        beard=float(rng.choice([0.08, rng.uniform(0.15, 0.4), rng.uniform(0.6, 1)], p=[0.4, 0.3, 0.3])) * male,
     )
 
 
@@ -145,9 +138,7 @@ def style(number: int) -> Style:
         hair=owner.hair,
         length=rng.uniform(8, 13 if owner.male else 24) * long,
         volume={"shaved": 0.1, "curls": rng.uniform(1, 3.6)}.get(cut, rng.uniform(0.9, 1.9)),
-        hairline=rng.uniform(2.8, 4.2)
-        if cut == "fringe"
-        else rng.uniform(5.9, 7) + 1.5 * owner.age * owner.male,
+        hairline=rng.uniform(2.8, 4.2) if cut == "fringe" else rng.uniform(5.9, 7) + 1.5 * owner.age * owner.male,
         parting=rng.choice([0, rng.uniform(-24, 24)], p=[0.3, 0.7]),
         glasses=int(rng.integers(1, 4)) * (rng.uniform() < 0.16),
         frame=linear(rng.uniform(15, 150) * rng.uniform([0.9, 0.6, 0.5], [1.2, 1, 1])),

@@ -36,9 +36,7 @@ def _room(rng: np.random.Generator, size: int = 64) -> Tensor:
     falloff = cv2.resize(
         rng.uniform(0.75, 1.15, (3, 3)).astype(np.float32), (size, size), interpolation=cv2.INTER_CUBIC
     )
-    return linear(cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.6, 2.5)) * falloff[..., None]).permute(
-        2, 0, 1
-    )
+    return linear(cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.6, 2.5)) * falloff[..., None]).permute(2, 0, 1)
 
 
 @lru_cache(maxsize=256)
@@ -47,9 +45,7 @@ def place(number: int) -> Place:
     key = rng.uniform([2, -60], [45, 60])
     side = np.sign(key[1])
     angles = np.array([key, [rng.uniform(-15, 15), -side * rng.uniform(10, 55)], [25, -side * 108]])
-    warmth = np.exp(
-        np.outer(rng.normal([0.01, -0.03, -0.05], 0.07), [1, 0, -1.3])
-    )  # from daylight to lamplight
+    warmth = np.exp(np.outer(rng.normal([0.01, -0.03, -0.05], 0.07), [1, 0, -1.3]))  # from daylight to lamplight
     contrast, exposure = rng.uniform(0.45, 0.9), rng.uniform(0.85, 1.2)
     power = exposure * np.array([1.15 * contrast, 0.45 * (1 - contrast), rng.uniform(0, 0.7)])
     return Place(

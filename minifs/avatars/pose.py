@@ -15,7 +15,9 @@ from minifs.avatars.scenes import EMOTIONS, Scene
 from minifs.geometry import gaze_angles, gaze_vector
 
 NECK = torch.tensor([[0.0], [-7], [-8]])  # the point that the head turns about
-FIELD_CM, EYE_LEVEL = 42.0, 0.43  # a portrait's width, and how far down it the eyes are
+FIELD_CM, EYE_LEVEL = 37.0, 0.46  # a portrait's width, and how far down it the eyes are
+# The eyes turn about points this far from midway between their corners, so that looking ahead centres the iris.
+BEHIND_CORNERS = torch.tensor([[-0.05, 0.05], [0.18, 0.18], [-1.13, -1.13]])
 PUPIL_CM = 1.1  # from the eyeball's centre to the pupil, as it appears through the cornea
 
 
@@ -89,7 +91,7 @@ def pose(scenes: list[Scene]) -> Posed:
 
     _, y, z = head.rest
     vertices = to_camera(vertices, ramp(y + 0.55 * z, -21.5, -13.5))
-    eyes = vertices[..., head.eyeballs].mean(-1)
+    eyes = to_camera(head.points(shapes)[..., [[36, 39], [42, 45]]].mean(-1) + BEHIND_CORNERS)
     landmarks = torch.cat([head.points(vertices), eyes + PUPIL_CM * gaze[..., None]], 2)
     return Posed(people, styles, places, turn, gaze, actions, vertices, sheets, eyes, landmarks)
 

@@ -61,14 +61,10 @@ def render(
     for batch in (list(scenes[start : start + step]) for start in range(0, len(scenes), step)):
         posed = pose(batch)
         landmarks = to_portrait(posed.landmarks)
-        view = (
-            zoom(1.0).expand(len(batch), 2, 3) if margin is None else compose(align(landmarks), zoom(margin))
-        )
+        view = zoom(1.0).expand(len(batch), 2, 3) if margin is None else compose(align(landmarks), zoom(margin))
         images, parts = _draw(posed, view, size, supersample, texture)
         inward = invert(view)
-        faces.append(
-            Faces(images, transform(landmarks, inward), size * view, torch.tensor([s.person for s in batch]))
-        )
+        faces.append(Faces(images, transform(landmarks, inward), size * view, torch.tensor([s.person for s in batch])))
         angles = [turn_gaze(gaze_angles(direction), inward) for direction in (posed.gaze, posed.turn[..., 2])]
         emotions = torch.tensor([list(EMOTIONS).index(scene.emotion) for scene in batch])
         tones = torch.tensor([who.tone for who in posed.people])
@@ -82,9 +78,7 @@ def portraits(scenes: Sequence[Scene], size: int = 256) -> tuple[Faces, Truth]:
     return render(scenes, size, None)
 
 
-def _draw(
-    posed: Posed, view: Tensor, size: int, fine: int, texture: Callable[[int], Tensor]
-) -> tuple[Tensor, Tensor]:
+def _draw(posed: Posed, view: Tensor, size: int, fine: int, texture: Callable[[int], Tensor]) -> tuple[Tensor, Tensor]:
     """Draw at `fine` times the size: the room, the head, the veils. Then average down and encode as sRGB."""
     room = warp(shading.stacked(posed.places, "room"), view, size)
     colour, parts, depth = _draw_head(posed, view, size * fine, texture)
@@ -105,9 +99,7 @@ def _draw_head(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Colour with opacity (4, P), parts (P,) and depth (P,), over the P pixels of all the pictures."""
     head, n = head_model(), len(view)
-    depth, nearest = depth_buffer(
-        rasterise(_project(posed.vertices, view), split_quads(head.quads), size), n * size**2
-    )
+    depth, nearest = depth_buffer(rasterise(_project(posed.vertices, view), split_quads(head.quads), size), n * size**2)
     values = nearest.interpolate(shading.head_values(posed)).T
     values = torch.zeros(n * size**2, values.shape[1]).index_copy_(0, nearest.pixel, values).T.contiguous()
     light, highlight, chart, (under_collar, y, x) = values[:3], values[3], values[4:6], values[6:]
@@ -117,8 +109,7 @@ def _draw_head(
     skins = [texture(who.number)[None] for who in posed.people]
     skin = torch.cat([sample(skin[:, :4], at) for skin, at in zip(skins, places, strict=True)], 2).view(4, -1)
     parts = [
-        F.grid_sample(s[:, 4:], 2 * at - 1, "nearest", "border", False)
-        for s, at in zip(skins, places, strict=True)
+        F.grid_sample(s[:, 4:], 2 * at - 1, "nearest", "border", False) for s, at in zip(skins, places, strict=True)
     ]
     part = torch.cat(parts).view(-1) * covered
     colour = torch.cat([skin[:3] * light + skin[3] * highlight, covered[None]])
@@ -138,9 +129,7 @@ def _draw_head(
     eyeballs = nearest.take((materials == EYEBALL).nonzero()[:, 0])
     pixel, scene = eyeballs.pixel, eyeballs.pixel // size**2
     blur = 0.5 * FIELD_CM * view[:, :, 0].norm(dim=1)[scene] / size
-    colour[:3, pixel] = shading.eyes(
-        posed, scene, eyeballs.interpolate(posed.vertices).T, light[:, pixel], blur
-    )
+    colour[:3, pixel] = shading.eyes(posed, scene, eyeballs.interpolate(posed.vertices).T, light[:, pixel], blur)
     part[pixel] = PARTS.index("eyes")
     return colour, part, depth
 

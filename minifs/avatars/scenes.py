@@ -75,9 +75,7 @@ class Scene:
     head_deg: tuple[float, float, float] = (0.0, 0.0, 0.0)  # pitch, yaw and roll
     emotion: str = "neutral"
     intensity: float = 1.0  # of the emotion
-    actions: Mapping[str, float] = field(
-        default_factory=dict
-    )  # added to the emotion's, such as {"jawOpen": 0.3}
+    actions: Mapping[str, float] = field(default_factory=dict)  # added to the emotion's, such as {"jawOpen": 0.3}
     style: int | None = None  # whose hair, glasses and clothes to wear; None is the person's own
     place: int = 0  # the light and the room
     holding: str | None = None  # one of THINGS
@@ -131,9 +129,7 @@ def random_scene(person: int, number: int, seed: int = 0, turn: float = 1.0) -> 
     )
 
 
-def talking_clip(
-    person: int, seconds: float, fps: float = 25, seed: int = 0, emotion: str = "neutral"
-) -> list[Scene]:
+def talking_clip(person: int, seconds: float, fps: float = 25, seed: int = 0, emotion: str = "neutral") -> list[Scene]:
     """A scene for each frame of someone talking: the head drifts, the eyes jump and blink, the mouth speaks."""
     rng = np.random.default_rng([person, seed, 5])
     rate = 200  # motion is drawn at 200 Hz, so it is the same at any frame rate
@@ -156,9 +152,7 @@ def talking_clip(
     tracks["browInnerUp"] = tracks["browOuterUp"] = held_values(np.array([0, 0, 0.15, 0.5]), 0.3, 1.2, 0.08)
     blinks = np.cumsum(rng.uniform(1, 4, int(seconds) + 1)) - 0.5
     since = times - blinks[np.searchsorted((blinks[:-1] + blinks[1:]) / 2, times)]
-    tracks["eyeBlink"] = np.exp(
-        -np.square(since / np.where(since < 0, 0.055, 0.11))
-    )  # lids fall fast, rise slowly
+    tracks["eyeBlink"] = np.exp(-np.square(since / np.where(since < 0, 0.055, 0.11)))  # lids fall fast, rise slowly
 
     frames = (np.arange(max(round(seconds * fps), 1)) * rate / fps).astype(int)
     start = Scene(person, emotion=emotion, intensity=0.7, place=int(rng.integers(1 << 30)))

@@ -54,15 +54,10 @@ def head_values(posed: Posed) -> Tensor:
 
     mirror = mirror.clamp_(min=0.3).square_().square_().square_()  # the eighth power: a broad sheen
     gloss = (0.035 * mirror + 0.09 * mirror.square().square_()) * lit * shade
-    highlight = (
-        stacked(posed.places, "colours").mean(2)[:, None] @ gloss + 0.03 * sky * (1 - normals[:, 2:]).square()
-    )
+    highlight = stacked(posed.places, "colours").mean(2)[:, None] @ gloss + 0.03 * sky * (1 - normals[:, 2:]).square()
     scoop = column(posed.styles, "neckline")
     under_collar = (
-        -14.2
-        - (2.2 + 4.5 * scoop) * ramp(z, -13, -3) * ramp(x.abs(), 9, 1)
-        - y
-        + 0.8 * (x.abs() - 7.5).clamp(min=0)
+        -14.2 - (2.2 + 4.5 * scoop) * ramp(z, -13, -3) * ramp(x.abs(), 9, 1) - y + 0.8 * (x.abs() - 7.5).clamp(min=0)
     )
     under_collar = under_collar - 9 * ramp(y, -13, -11)
     extras = [_chart().expand(n, -1, -1), under_collar[:, None], y.expand(n, 1, -1), x.expand(n, 1, -1)]
@@ -111,24 +106,18 @@ def eyes(posed: Posed, scene: Tensor, points: Tensor, light: Tensor, blur: Tenso
         0.27 - 0.07 * stacked(posed.places, "colours").sum((1, 2))[scene] / 3,
     )
     fibres = 1 + 0.22 * (23 * angle + number + 2 * (9 * angle).sin()).sin() * ramp(blur, 0.15, 0.04)
-    iris = (
-        stacked(posed.people, "iris").T[:, scene] * fibres * (1.15 - 0.85 * ramp(radius, 0.72 * size, size))
-    )
+    iris = stacked(posed.people, "iris").T[:, scene] * fibres * (1.15 - 0.85 * ramp(radius, 0.72 * size, size))
     iris = iris * (1 + torch.tensor([[0.5], [0.15], [-0.3]]) * ramp(radius, 0.42, 0.22))
     iris = (iris * ramp(radius, pupil - blur, pupil + blur)).clamp(min=0.003)
 
     # In the head's frame, the upper lid is a parabola between the corners. It shades what lies under it.
     local = (offset[:, None] @ posed.turn[scene])[:, 0]
-    lids = posed.turn.mT @ (posed.landmarks[..., 36:48].unflatten(2, (2, 6)) - posed.eyes[..., None]).flatten(
-        2
-    )
+    lids = posed.turn.mT @ (posed.landmarks[..., 36:48].unflatten(2, (2, 6)) - posed.eyes[..., None]).flatten(2)
     lid = lids.unflatten(2, (2, 6))[scene, :, which]  # (P, 3, 6)
     sideways = ((2 * local[:, 0] - lid[:, 0, 0] - lid[:, 0, 3]) / (lid[:, 0, 3] - lid[:, 0, 0])).square()
     under_lid = lid[:, 1, 1:3].mean(1).lerp(lid[:, 1, [0, 3]].mean(1), 1.1 * sideways - 0.1) - local[:, 1]
     shade = (0.3 + 0.7 * ramp(under_lid, -0.08, 0.42)) * (1 - 0.3 * sideways.clamp(max=1))
-    white = torch.tensor([[0.74], [0.69], [0.65]]).lerp(
-        torch.tensor([[0.62], [0.3], [0.27]]), ramp(sideways, 0.4, 1.1)
-    )
+    white = torch.tensor([[0.74], [0.69], [0.65]]).lerp(torch.tensor([[0.62], [0.3], [0.27]]), ramp(sideways, 0.4, 1.1))
     white = white * (1 - 0.3 * torch.tensor([who.tone for who in posed.people])[scene])
     colour = iris.lerp(white, ramp(radius, size - blur - 0.02, size + blur + 0.02)) * light * shade
 

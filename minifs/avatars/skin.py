@@ -19,9 +19,7 @@ MELANIN, BLOOD = torch.tensor([0.75, 1.0, 1.15]), torch.tensor([0.12, 0.8, 0.66]
 def unroll(rest: Tensor) -> Tensor:
     """Vertices (3, V) to the chart (2, V): the sides of the head and the underside of the chin are spread out."""
     x, y, z = rest
-    return torch.stack(
-        [x * (1 + 0.11 * (-z).clamp(min=0)), y - 0.45 * (1 - z).clamp(min=0) * ramp(y, -9, -11.5)]
-    )
+    return torch.stack([x * (1 + 0.11 * (-z).clamp(min=0)), y - 0.45 * (1 - z).clamp(min=0) * ramp(y, -9, -11.5)])
 
 
 def to_texture(chart: Tensor) -> Tensor:
@@ -55,17 +53,13 @@ def zones() -> dict[str, Tensor]:
         return (-(offset / width).square()).clamp(min=-20).exp()
 
     lens = (1 - (x / 2.6).square()).clamp(min=0)
-    outside_lips = torch.maximum(
-        y + 6.72 - 0.88 * lens**0.8 + 0.12 * line(x, 0.3), -6.78 - 1.15 * lens**0.65 - y
-    )
+    outside_lips = torch.maximum(y + 6.72 - 0.88 * lens**0.8 + 0.12 * line(x, 0.3), -6.78 - 1.15 * lens**0.65 - y)
     outside_lips += (x - 2.5).clamp(min=0)
     lips = ramp(outside_lips, 0.08, -0.1)
     eye = ((x - 3.1) / 1.33).square() + (y / 0.52).square()  # 1 at the lids' edge
     rough = noise(1, 40, 60)
     cheek_line = -6.2 + 2.2 * ramp(x, 2.5, 9) + 3.5 * ramp(x, 8, 10.5)
-    jaw = ramp(y + 0.2 * rough, cheek_line + 0.9, cheek_line - 0.9) * ramp(
-        x - 0.35 * y.clamp(max=-4), 13.2, 12
-    )
+    jaw = ramp(y + 0.2 * rough, cheek_line + 0.9, cheek_line - 0.9) * ramp(x - 0.35 * y.clamp(max=-4), 13.2, 12)
     moustache = ramp(y + 0.1 * x.square(), -4.75, -5.2) * ramp(x, 3.7, 2.9)
     bare = ramp(outside_lips, 0.02, 0.25) * (1 - 0.8 * spot(1.5, -8.2, 0.9, 0.55)) * ramp(y, -14.5, -12.3)
     wrinkles = line((y + 0.03 * x.square() + 0.06 * rough) % 0.9 - 0.45, 0.09) * spot(0, 4.4, 4.5, 1.4)
@@ -102,16 +96,9 @@ def _brows(rng: np.random.Generator, who: Person) -> Tensor:
     """How far inside the brows each texel lies, in cm. Their middle line is fixed, under the landmarks."""
     x, y = texels()[0, :1].abs(), texels()[1, :, :1]
     start, end = rng.uniform(0.7, 1.3), rng.uniform(5.2, 5.8)
-    middle = (
-        1.92 + rng.uniform(0, 0.12) - torch.where(x < 3.7, rng.uniform(0.03, 0.075), 0.2) * (x - 3.7).square()
-    )
+    middle = 1.92 + rng.uniform(0, 0.12) - torch.where(x < 3.7, rng.uniform(0.03, 0.075), 0.2) * (x - 3.7).square()
     half = (rng.uniform(0.22, 0.38) + 0.1 * who.male) * (1 - rng.uniform(0.45, 0.75) * ramp(x, 3.2, end))
-    return (
-        half
-        - 0.6 * ramp(x, start + 0.6, start - 0.6)
-        - 0.4 * ramp(x, end - 0.4, end + 0.5)
-        - (y - middle).abs()
-    )
+    return half - 0.6 * ramp(x, start + 0.6, start - 0.6) - 0.4 * ramp(x, end - 0.4, end + 0.5) - (y - middle).abs()
 
 
 @lru_cache(maxsize=32)
@@ -139,12 +126,8 @@ def paint(number: int) -> Tensor:
         for name, amount in amounts.items():
             pigment.add_(zone[name], alpha=amount)
     for row, column in rng.integers(50, SIZE - 50, (rng.poisson(1.5), 2)):  # moles
-        pigments[0, row : row + 3, column : column + 3] += 0.8 * torch.outer(
-            *[torch.tensor([0.5, 1, 0.5])] * 2
-        )
-    colour = (
-        torch.tensordot(-torch.stack([MELANIN, BLOOD], 1), pigments, 1).exp_().mul_(who.skin[:, None, None])
-    )
+        pigments[0, row : row + 3, column : column + 3] += 0.8 * torch.outer(*[torch.tensor([0.5, 1, 0.5])] * 2)
+    colour = torch.tensordot(-torch.stack([MELANIN, BLOOD], 1), pigments, 1).exp_().mul_(who.skin[:, None, None])
 
     brows = _brows(rng, who)
     hair = ramp(brows + 0.06 * zone["brow hairs"], -0.16, 0.24) * rng.uniform(0.82, 0.98)

@@ -53,10 +53,7 @@ def atlas() -> Tensor:
         glint = (lens < 1) * (0.015 + 0.05 * ramp((u * 15 % 6.8 + 0.6 * y - 2).abs(), 0.8, 0.2))
         tiles += [(torch.maximum(frame, glint), (1 + 0.25 * y).clamp(min=0.5) + 4 * (1 - frame) * (lens < 1))]
 
-    fingers = [
-        ((0.37 + 0.085 * i, 0.5), (0.3 + 0.125 * i, 0.1 + 0.035 * abs(i - 1.2) ** 1.6), 0.046)
-        for i in range(4)
-    ]
+    fingers = [((0.37 + 0.085 * i, 0.5), (0.3 + 0.125 * i, 0.1 + 0.035 * abs(i - 1.2) ** 1.6), 0.046) for i in range(4)]
     hand = [
         *fingers,
         ((0.4, 0.72), (0.17, 0.48), 0.052),
@@ -123,9 +120,7 @@ def hair(styles: list[Style], shapes: Tensor) -> Veil:
     outward = unit(points - torch.tensor([0, 3.0, -6.7])[:, None, None])
     steepness = (1 + (torch.gradient(reach, dim=1)[0] / torch.gradient(around)[0] / 0.14).square()).sqrt()
     to_edge = (reach[:, None] - distance) / steepness[:, None]
-    lumps = torch.stack(
-        [noise(int(1e4 * style.volume), 5, 16, COLUMNS)[:: COLUMNS // (ROWS - 1)] for style in styles]
-    )
+    lumps = torch.stack([noise(int(1e4 * style.volume), 5, 16, COLUMNS)[:: COLUMNS // (ROWS - 1)] for style in styles])
     curly = torch.tensor([style.cut == "curls" for style in styles])[:, None, None]
     trimmed = torch.where(length > 0, 1, 1 - torch.where(curly, 0.5, 0.75) * ramp(distance, 8, 17))
     lift = volume * (1 + 0.13 * lumps * ramp(distance, 0, 4)) * trimmed * (1 - (-to_edge / 1.6).exp())
@@ -140,7 +135,7 @@ def hair(styles: list[Style], shapes: Tensor) -> Veil:
     sweep = parted * off_parting.clamp(-25, 25) / 25 * (distance.clamp(max=15) - 15) * -5.5
     u = 0.5 + (around + sweep + 3 * lumps + ~parted * 0.1 * parting * (distance - 9)) / 330
     shaved = torch.tensor([style.cut == "shaved" for style in styles])[:, None, None]
-    opacity = (1.25 * to_edge - 0.2).clamp(max=torch.where(shaved, 0.6, 3))
+    opacity = (1.25 * to_edge - 0.2).clamp(max=torch.where(shaved, 1.4, 3))
     tiles = ["curls" if style.cut in ("curls", "shaved") else "strands" for style in styles]
     colours = torch.stack([style.hair for style in styles])
     paint = _paint(colours, tiles, u.flatten(1), (distance / 34).flatten(1), opacity.flatten(1))
@@ -171,9 +166,7 @@ def glasses(styles: list[Style], shapes: Tensor) -> Veil:
     vertices = torch.cat([torch.stack([x, y + 3, z], 1), torch.stack([x, y - 3, z], 1)], 2)
     u = torch.tensor([0.01, 0.05, 0.275, 0.5, 0.725, 0.95, 0.99]).repeat(2)
     tiles = [f"glasses {max(style.glasses, 1)}" for style in styles]
-    paint = _paint(
-        torch.stack([style.frame for style in styles]), tiles, u, torch.arange(2.0).repeat_interleave(7)
-    )
+    paint = _paint(torch.stack([style.frame for style in styles]), tiles, u, torch.arange(2.0).repeat_interleave(7))
     return Veil(vertices * (column(styles, "glasses") > 0)[..., None], grid_quads(2, 7), paint, "occluder")
 
 

@@ -36,8 +36,7 @@ def _mosaic(size: int = 256) -> np.ndarray:
 
     photos = [getattr(data, name)() for name in THINGS] + [*data.stereo_motorcycle()[:2]]
     tiles = [
-        cv2.resize(np.dstack([photo] * 3)[..., :3], (size, size), interpolation=cv2.INTER_AREA)
-        for photo in photos
+        cv2.resize(np.dstack([photo] * 3)[..., :3], (size, size), interpolation=cv2.INTER_AREA) for photo in photos
     ]
     rng = np.random.default_rng(0)
     tiles += [_dead_leaves(rng, size) for _ in range(36 - len(tiles))]
@@ -52,9 +51,7 @@ def _grain() -> np.ndarray:
 def clutter(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """A picture of anything but a face."""
     centre = rng.uniform(0.05, 0.95, 2) * len(_mosaic())
-    matrix = cv2.getRotationMatrix2D(
-        centre, 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2))
-    )
+    matrix = cv2.getRotationMatrix2D(centre, 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2)))
     matrix[:, 2] += (width / 2, height / 2) - centre
     picture = cv2.warpAffine(_mosaic(), matrix, (width, height))
     return cv2.transform(picture, np.diag(rng.uniform(0.8, 1.2, 3)))
@@ -91,10 +88,8 @@ def degrade(rng: np.random.Generator, picture: np.ndarray, coarsest: float = 0.3
         streak = 3 + 2 * int(rng.integers(2))
         picture = cv2.blur(picture, (streak, 1) if rng.uniform() < 0.6 else (1, streak))
     if rng.uniform() < 0.6:
-        scale = rng.uniform(coarsest, 0.9)
-        picture = cv2.resize(
-            picture, (round(width * scale), round(height * scale)), interpolation=cv2.INTER_AREA
-        )
+        scale = coarsest + (0.9 - coarsest) * rng.uniform() ** 2
+        picture = cv2.resize(picture, (round(width * scale), round(height * scale)), interpolation=cv2.INTER_AREA)
     if rng.uniform() < 0.15:
         picture = cv2.addWeighted(picture, 2, cv2.GaussianBlur(picture, (0, 0), 1), -1, 0)
     if rng.uniform() < 0.4:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError
@@ -40,9 +41,7 @@ class FaceSet:
                 for name, (dtype, shape) in header["arrays"].items()
             }
         except (OSError, ValueError, KeyError) as error:
-            raise UserError(
-                f"{folder} is not a whole face set ({error}). Delete it and make it again."
-            ) from error
+            raise UserError(f"{folder} is not a whole face set ({error}). Delete it and make it again.") from error
 
     def __len__(self) -> int:
         return len(self.arrays["person"])
@@ -53,9 +52,7 @@ class FaceSet:
 
     def stored(self, index: Tensor) -> Faces:
         """The pictures as they are kept, margin and all."""
-        images, *rest = (
-            self.arrays[name][index.numpy()] for name in ("images", "landmarks", "matrices", "person")
-        )
+        images, *rest = (self.arrays[name][index.numpy()] for name in ("images", "landmarks", "matrices", "person"))
         return Faces(to_tensor(images), *map(torch.tensor, rest))
 
     def faces(self, index: Tensor, size: int, jitter: Tensor | None = None) -> Faces:
@@ -63,21 +60,21 @@ class FaceSet:
         stored = self.stored(index)
         matrices = align(stored.landmarks) if jitter is None else compose(align(stored.landmarks), jitter)
         landmarks = transform(stored.landmarks, invert(matrices))
-        return Faces(
-            warp(stored.images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person
+        images, spare = (
+            stored.images,
+            float(matrices[..., 0].norm(dim=-1).mean()) * stored.images.shape[-1] / size,
         )
+        if spare > 1.5:  # read coarsely, a finer set would alias
+            images = F.interpolate(images, round(images.shape[-1] / spare), mode="bilinear", antialias=True)
+        return Faces(warp(images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)
 
     def truth(self, index: Tensor) -> dict[str, Tensor]:
         """The labels that footage lacks, such as gaze and part masks. Swap recipes never ask for them."""
         labels = {name: array for name, array in self.arrays.items() if name.startswith("truth.")}
-        return {
-            name.removeprefix("truth."): torch.tensor(array[index.numpy()]) for name, array in labels.items()
-        }
+        return {name.removeprefix("truth."): torch.tensor(array[index.numpy()]) for name, array in labels.items()}
 
     @classmethod
-    def write(
-        cls, folder: str | Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]], **info: Any
-    ) -> Self:
+    def write(cls, folder: str | Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]], **info: Any) -> Self:
         """Stream (faces, truth) batches to a new folder, which appears only when it is whole."""
         folder = Path(folder)
         folder.parent.mkdir(parents=True, exist_ok=True)

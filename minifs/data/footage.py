@@ -33,15 +33,13 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
     path = Path(path)
     if (path / "faceset.json").exists():
         return FaceSet(path)
-    files = {
-        file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)
-    }
+    files = {file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)}
     recipe = [
         FORMAT,
         MARGIN,
         size,
         experts.fingerprint,
-        [(name, _digest(file)) for name, file in files.items()],
+        [(name, digest(file)) for name, file in files.items()],
     ]
     folder = cache_folder() / f"footage-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]}"
     if folder.exists():
@@ -66,7 +64,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
         return FaceSet.write(folder, batches(), files=counts, skipped=skipped)
 
 
-def _digest(file: Path) -> str | None:
+def digest(file: Path) -> str | None:
     try:
         with check_input(file).open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()

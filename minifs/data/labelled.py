@@ -12,6 +12,7 @@ from minifs import geometry as g
 from minifs.data import augment
 from minifs.data.faceset import FaceSet
 from minifs.data.london import UNKNOWN
+from minifs.faces.blend import blend_layers
 
 FLIP = torch.tensor([[-1.0, 0, 1], [0, 1, 0]])
 OUTSIDE = 254  # in a part mask: beyond the stored picture
@@ -25,10 +26,11 @@ class Jitter:
     scale: float = 0.05  # in logarithms
     roll_deg: float = 4
     stretch: float = 0.0
-    mirror: float = 0.5  # the share of pictures; and so are the next three
+    mirror: float = 0.5  # the share of pictures; and so are the next four
     misses: float = 0.0  # crops that hold no face
     backgrounds: float = 0.4
     covered: float = 0.15
+    grafted: float = 0.0  # faces laid on someone else's head, as a swap would be
     light: float = 1.0
     coarsest: float = 0.35  # the least resolution, as a share of the window's
 
@@ -46,15 +48,9 @@ def _stray(jitter: Jitter, face: Tensor) -> Tensor:
         amount[:, None] * uniform(-1, 1, n, 2) * jitter.shift,
     )
     roll = jitter.roll_deg * (0.5 * torch.randn(n)).clamp(-1.3, 1.3)
-    kind = torch.randint(5, (n,)).masked_fill(
-        face, -1
-    )  # too near, too far, beside, upside down, nowhere near
-    scale = torch.where(
-        kind == 0, uniform(-1.6, -0.75, n), torch.where(kind == 1, uniform(0.8, 1.3, n), scale)
-    )
-    reach = torch.where(
-        kind == 2, uniform(0.42, 0.8, n), 0.45 * torch.rand(n) * (kind == 0) + 3 * (kind == 4)
-    )
+    kind = torch.randint(5, (n,)).masked_fill(face, -1)  # too near, too far, beside, upside down, nowhere near
+    scale = torch.where(kind == 0, uniform(-1.6, -0.75, n), torch.where(kind == 1, uniform(0.8, 1.3, n), scale))
+    reach = torch.where(kind == 2, uniform(0.42, 0.8, n), 0.45 * torch.rand(n) * (kind == 0) + 3 * (kind == 4))
     shift = torch.where((reach > 0)[:, None], F.normalize(torch.randn(n, 2)) * reach[:, None], shift)
     matrices = g.zoom(scale.exp(), roll + (kind == 3) * uniform(110, 250, n), shift)
     stretch = jitter.stretch * uniform(-1, 1, n, 2, 2)
@@ -77,14 +73,10 @@ def _picture(
     while np.hypot(*window[:, 0]) * len(image) > 1.6 * shape[1]:  # halve it, or it would alias
         image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     matrix = g.to_opencv(window * len(image), shape)
-    image = cv2.warpAffine(
-        image, matrix, shape[::-1], flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-    )
+    image = cv2.warpAffine(image, matrix, shape[::-1], flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     outside = parts == OUTSIDE
-    replaced = outside & (rng.uniform() < 0.6 or outside.all()) | (parts == 0) & (
-        rng.uniform() < jitter.backgrounds
-    )
+    replaced = outside & (rng.uniform() < 0.6 or outside.all()) | (parts == 0) & (rng.uniform() < jitter.backgrounds)
     if rng.uniform() < jitter.covered:
         covered = augment.blob(rng, *shape)
         replaced |= covered
@@ -97,9 +89,18 @@ def _picture(
     return image, parts
 
 
-def draw(
-    faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter
-) -> dict[str, Tensor]:
+def _graft(images: Tensor, landmarks: Tensor, yaw: Tensor, share: float) -> Tensor:
+    """Lay some faces on the heads of others that turn alike, in their colours. Only the face tells who it is."""
+    order = yaw.argsort()
+    chosen = torch.rand(len(order) - 1) < share
+    givers, takers = order[:-1][chosen], order[1:][chosen]
+    if len(givers):
+        heads = g.Faces(images[takers], landmarks[givers], g.zoom(torch.ones(len(givers))), takers)
+        images[givers] = heads.images.lerp(*blend_layers(images[givers], torch.ones_like(heads.images[:, :1]), heads))
+    return images
+
+
+def draw(faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter) -> dict[str, Tensor]:
     """Random faces seen through `view`, a window of the aligned crop. Positions are given in that window."""
     index, rng = torch.randint(len(faces), (count,)), np.random.default_rng(int(torch.randint(1 << 62, ())))
     truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
@@ -108,20 +109,19 @@ def draw(
     to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, FLIP, g.zoom(1.0))), stray)
     window = g.compose(to_stored, view)
     stored = zip(index.tolist(), truth["parts"].numpy(), window.double().numpy(), strict=True)
-    cut = [
-        _picture(rng, faces.arrays["images"][i], parts, matrix, shape, jitter) for i, parts, matrix in stored
-    ]
+    cut = [_picture(rng, faces.arrays["images"][i], parts, matrix, shape, jitter) for i, parts, matrix in stored]
     images, parts = map(np.stack, zip(*cut, strict=True))
 
     landmarks = g.transform(landmarks, g.invert(window))
+    landmarks = torch.where(mirrored, landmarks[:, g.MIRROR], landmarks)
     back = g.invert(stray)  # where the aligned crop lies in the strayed one
     box = [*(g.transform(torch.full((1, 2), 0.5), back)[:, 0] - 0.5).T, back[:, :, 0].norm(dim=1).log()]
     angles = {name: g.turn_gaze(truth[name], g.invert(to_stored)) for name in ("gaze_deg", "head_deg")}
     return {
         **truth,
         **angles,
-        "images": g.to_tensor(images),
-        "landmarks": torch.where(mirrored, landmarks[:, g.MIRROR], landmarks),
+        "images": _graft(g.to_tensor(images), landmarks, angles["head_deg"][:, 1], jitter.grafted),
+        "landmarks": landmarks,
         "parts": torch.tensor(parts),
         "person": torch.tensor(faces.arrays["person"][index.numpy()]),
         "face": face,

@@ -143,9 +143,7 @@ class Experts:
     def judge(self, images: Tensor) -> Reading:
         """The judge's gaze, head pose and pupils."""
         out = self._read("gaze-judge", images)
-        return Reading(
-            out["gaze_deg"], out["head_deg"], transform(out["pupils"], GazeJudge.view().to(images.device))
-        )
+        return Reading(out["gaze_deg"], out["head_deg"], transform(out["pupils"], GazeJudge.view().to(images.device)))
 
     @torch.no_grad()
     def identity_judge(self, images: Tensor) -> Tensor:

@@ -47,9 +47,7 @@ class Pack:
             if not self.folder.is_dir():
                 raise UserError(f"{self.folder} is not a folder")
             try:  # given a folder instead of a name, the library downloads nothing
-                found = insightface.app.FaceAnalysis(
-                    str(self.folder), allowed_modules=["detection", "recognition"]
-                )
+                found = insightface.app.FaceAnalysis(str(self.folder), allowed_modules=["detection", "recognition"])
             except AssertionError as error:
                 raise UserError("it has no face detector") from error
             self.detector, self.recogniser = found.det_model, found.models.get("recognition")

@@ -9,9 +9,7 @@ from torch import Tensor
 from minifs.geometry import to_tensor, zoom
 from minifs.models.experts import Expert, Scout
 
-SMALLEST = (
-    1 / 16
-)  # the smallest face looked for, as a share of the frame's shorter side; never under 32 pixels
+SMALLEST = 1 / 16  # the smallest face looked for, as a share of the frame's shorter side; never under 32 pixels
 PADDING = 12  # so that a face which fills the frame, or is cut by its edge, still fits a window
 
 
@@ -44,9 +42,7 @@ def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
         scores, boxes = out["face"][0].cpu(), out["box"][0].cpu()
         rows, columns = (scores > threshold).nonzero().T
         x, y, scale, roll = boxes[:, rows, columns]
-        x, y = (
-            size * ((at * Scout.stride - PADDING) / window + 0.5 + by) for at, by in ((columns, x), (rows, y))
-        )
+        x, y = (size * ((at * Scout.stride - PADDING) / window + 0.5 + by) for at, by in ((columns, x), (rows, y)))
         found.append(torch.stack([scores[rows, columns], x, y, size * scale.exp(), roll.rad2deg()], 1))
         size *= 2**0.5
     faces = torch.cat(found)

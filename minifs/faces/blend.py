@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import to_uint8, transform
+from minifs.geometry import Faces, eye_mouth_mask, face_mask, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -70,6 +70,14 @@ def feather(masks: Tensor, width: float = 0.1) -> Tensor:
     return masks.clamp(0, 1)
 
 
+def blend_layers(images: Tensor, masks: Tensor, target: Faces) -> tuple[Tensor, Tensor]:
+    """Generated faces in the targets' colours, and the feathered masks to lay them on with."""
+    size = images.shape[-1]
+    masks = feather(masks * face_mask(target.landmarks, size))
+    skin = masks * (1 - eye_mouth_mask(target.landmarks, size))  # or each blink would shift the colour
+    return transfer_colour(images, target.images, skin), masks
+
+
 def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:
     """Blend a crop (3, S, S) into a uint8 frame, in place. Where the mask (1, S, S) is zero, nothing changes.
 
@@ -90,9 +98,7 @@ def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> Non
     def to_box(picture: np.ndarray, flags: int, border: int) -> np.ndarray:
         linear = matrix[:, :2].numpy() / len(picture)
         shift = matrix[:, 2].numpy() - (x0, y0) + 0.5 * linear.sum(1) - 0.5  # OpenCV's pixel centres
-        return cv2.warpAffine(
-            picture, np.c_[linear, shift], (x1 - x0, y1 - y0), flags=flags, borderMode=border
-        )
+        return cv2.warpAffine(picture, np.c_[linear, shift], (x1 - x0, y1 - y0), flags=flags, borderMode=border)
 
     face = to_box(face, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
     alpha = to_box(alpha, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)

@@ -19,9 +19,7 @@ def _refine(
     if not frames:
         return torch.zeros(0, POINTS, 2), torch.zeros(0)
     windows = compose(matrices, Landmarker.view())
-    images = to_tensor(
-        np.stack([crop(*both, Landmarker.shape[0]) for both in zip(frames, windows, strict=True)])
-    )
+    images = to_tensor(np.stack([crop(*both, Landmarker.shape[0]) for both in zip(frames, windows, strict=True)]))
     points, likely = experts.locate(images)
     if mirror:  # a second opinion
         mirrored, also_likely = experts.locate(images.flip(-1))
@@ -33,7 +31,8 @@ def _refine(
 def find_faces(frame: np.ndarray, experts: Experts) -> Tensor:
     """The landmarks (K, 70, 2) of each face in a uint8 frame, in its pixels, the largest face first."""
     matrices = experts.detect(frame)
-    for least, last in ((0.1, False), (STILL_THERE, False), (SURE, True)):  # each pass crops the face better
+    sure = SURE if experts.name == "builtin" else STILL_THERE  # a stronger detector has already vouched for it
+    for least, last in ((0.1, False), (STILL_THERE, False), (sure, True)):  # each pass crops the face better
         landmarks, likely = _refine([frame] * len(matrices), matrices, experts, mirror=last)
         order = likely.argsort(descending=True)
         landmarks = landmarks[order[likely[order] > least]]

@@ -122,9 +122,7 @@ def track(frames: Iterable[np.ndarray], experts: Experts, smooth: bool = True) -
             yield frame, steady
 
 
-def _link(
-    frames: Iterable[np.ndarray], experts: Experts
-) -> Iterator[tuple[np.ndarray, dict[tuple[int, int], Tensor]]]:
+def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.ndarray, dict[tuple[int, int], Tensor]]]:
     """Each frame with its raw landmarks, by (track, first frame of its run)."""
     tracks: dict[int, Track] = {}
     numbers, shot_start = itertools.count(), 0
@@ -138,9 +136,7 @@ def _link(
 
         # Faces carry no name, since following can slip from one person to another where they cross.
         # Pair them with tracks afresh, the best fit first.
-        fits = [
-            (t.cost(face, now, shot_start), n, k) for n, t in tracks.items() for k, face in enumerate(faces)
-        ]
+        fits = [(t.cost(face, now, shot_start), n, k) for n, t in tracks.items() for k, face in enumerate(faces)]
         unnamed = dict(enumerate(faces))
         for cost, number, k in sorted(fits):
             if cost < np.inf and k in unnamed and tracks[number].seen_at < now:
@@ -159,9 +155,7 @@ def _with_cuts(frames: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, bool]
     last, changes = None, deque([0.0], maxlen=5)
     for frame in frames:
         step = max(min(frame.shape[:2]) // 128, 1)
-        thumbnail = cv2.resize(frame[::step, ::step], (32, 32), interpolation=cv2.INTER_AREA).astype(
-            np.float32
-        )
+        thumbnail = cv2.resize(frame[::step, ::step], (32, 32), interpolation=cv2.INTER_AREA).astype(np.float32)
         change = 0.0 if last is None else float(np.abs(thumbnail - last).mean())  # in grey levels
         yield frame, change > 6 + 3 * float(np.median(changes))
         last = thumbnail
@@ -265,9 +259,7 @@ def list_faces(path: str | Path, experts: Experts) -> list[dict[str, Any]]:
             landmarks = torch.stack([points for _, faces in batch for points in faces.values()])
             crops = Faces.cut(frames, landmarks, 128)
             judged = experts.judge(crops.images)
-            gaze, head = (
-                turn_gaze(a.float().cpu(), crops.matrices) for a in (judged.gaze_deg, judged.head_deg)
-            )
+            gaze, head = (turn_gaze(a.float().cpu(), crops.matrices) for a in (judged.gaze_deg, judged.head_deg))
             limits = torch.tensor(frames[0].shape[1::-1] * 2)
             columns = {
                 "box": torch.cat([landmarks.amin(1), landmarks.amax(1)], 1).clamp(min=0).minimum(limits),
@@ -278,9 +270,7 @@ def list_faces(path: str | Path, experts: Experts) -> list[dict[str, Any]]:
                 "head_yaw_deg": head[:, 1],
             }
             for k, (frame, number) in enumerate(seen):
-                values = {
-                    name: column[k].double().round(decimals=2).tolist() for name, column in columns.items()
-                }
+                values = {name: column[k].double().round(decimals=2).tolist() for name, column in columns.items()}
                 rows.append({"frame": frame, "track": number, **values})
         start += len(batch)
     return rows

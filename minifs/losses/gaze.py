@@ -19,9 +19,7 @@ def literal_gaze_error(gaze_deg: Tensor, gaze_hat_deg: Tensor) -> Tensor:
     return (a * b).sum(-1).clamp(-1, 1).acos().rad2deg()
 
 
-def gaze_loss(
-    y: Tensor, y_hat: Tensor, mask: Tensor, theta: Tensor, alpha: float = 3, beta: float = 30
-) -> Tensor:
+def gaze_loss(y: Tensor, y_hat: Tensor, mask: Tensor, theta: Tensor, alpha: float = 3, beta: float = 30) -> Tensor:
     """Eq. 7: the error in the eyes, weighted by each sample's θ. No gradient flows through θ."""
     eyes, eyes_hat = y * mask, y_hat * mask
     return theta.detach() * (alpha * dssim(eyes, eyes_hat) + beta * mse(eyes, eyes_hat))

@@ -22,9 +22,7 @@ def window_matrix(length: int, window: int, device: torch.device, dtype: torch.d
 
 def local_mean(images: Tensor, window: int) -> Tensor:
     """The mean in each window. A Gaussian blurs rows and columns apart, so this is two matrix products."""
-    down, across = (
-        window_matrix(length, window, images.device, images.dtype) for length in images.shape[-2:]
-    )
+    down, across = (window_matrix(length, window, images.device, images.dtype) for length in images.shape[-2:])
     return down @ (images @ across.T)
 
 

@@ -89,9 +89,7 @@ def write_image(path: str | Path, image: np.ndarray, *, synthetic: bool = True) 
     """Write uint8 (H, W, 3) in the format of the suffix. `synthetic` puts the mark in its XMP."""
     kind = image_format(path)
     if kind == "WEBP" and max(image.shape) > 16383:
-        raise UserError(
-            f"Cannot write {path}: WebP holds 16,383 pixels a side. End the name in .png or .jpg."
-        )
+        raise UserError(f"Cannot write {path}: WebP holds 16,383 pixels a side. End the name in .png or .jpg.")
     quality, mark = WRITE[kind]
     encoded = io.BytesIO()  # Pillow's own writing can miss a full disk
     Image.fromarray(image).save(encoded, kind, **quality, **(mark if synthetic else {}))

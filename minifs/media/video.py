@@ -111,16 +111,12 @@ class Video:
         with open_video(self.path) as container:
             for frame in container.decode(self._stream(container)):
                 image = to_rgb.reformat(frame, width, height, "rgb24", **options).to_ndarray()
-                image = (image.swapaxes(0, 1) if self._sideways else image)[
-                    :: self._steps[0], :: self._steps[1]
-                ]
+                image = (image.swapaxes(0, 1) if self._sideways else image)[:: self._steps[0], :: self._steps[1]]
                 ticks = next(stamps, frame.pts)
                 time = None if ticks is None else ticks * self.time_base - self.origin
                 if time is None or (last and time <= last.time):
                     time = last.time + last.duration if last else Fraction(0)
-                last = Frame(
-                    np.ascontiguousarray(image), time, frame.duration * self.time_base or 1 / self.fps
-                )
+                last = Frame(np.ascontiguousarray(image), time, frame.duration * self.time_base or 1 / self.fps)
                 yield last
 
     def _stream(self, container: Any) -> Any:
@@ -191,9 +187,7 @@ def rewrite_video(path: str | Path, frames: Iterable[Frame], like: Video, *, syn
     return _write(path, iter(frames), like.fps, like, synthetic)
 
 
-def _write(
-    path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video | None, synthetic: bool
-) -> int:
+def _write(path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video | None, synthetic: bool) -> int:
     kind = CONTAINERS.get(Path(path).suffix.lower())
     if kind is None:
         raise UserError(f"Cannot write a video as {path}. End the name in one of {', '.join(CONTAINERS)}.")
@@ -220,11 +214,7 @@ def _add_pictures(
 ) -> Iterator[av.Packet]:
     """Add the video stream now, and return its packets, which are encoded as they are asked for."""
     height, width = first.image.shape[:2]
-    colour = (
-        like.colour
-        if like and like.colour
-        else Colour(Colour(UNTAGGED).matrix(height, width), color_trc=SRGB)
-    )
+    colour = like.colour if like and like.colour else Colour(Colour(UNTAGGED).matrix(height, width), color_trc=SRGB)
     hdr = colour.color_trc in (HLG, PQ)
     encoder = "libvpx-vp9" if output.format.name == "webm" else "libx265" if hdr else "libx264"
     tick = like.time_base if like else 1 / fps
@@ -248,9 +238,7 @@ def _add_pictures(
                 if frame.image.shape != first.image.shape:
                     raise ValueError(f"Frames differ in shape: {first.image.shape} and {frame.image.shape}.")
                 even = np.pad(frame.image, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-                picture = to_yuv.reformat(
-                    av.VideoFrame.from_ndarray(even, "rgb24"), format=stream.pix_fmt, **options
-                )
+                picture = to_yuv.reformat(av.VideoFrame.from_ndarray(even, "rgb24"), format=stream.pix_fmt, **options)
                 picture.pts, picture.time_base = round(frame.time / tick), tick
                 durations.append(max(round(frame.duration / tick), 1))
             for packet in stream.encode(picture):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.utils import make_grid
 
 from minifs import geometry as g
 from minifs.avatars.head import head_model
@@ -18,6 +19,7 @@ from minifs.data.labelled import Jitter
 from minifs.data.london import UNKNOWN
 from minifs.losses.experts import arcface_loss, binned_angle_loss, cosface_loss, heatmap_loss
 from minifs.models.experts import NETWORKS, IdentityExpert, Outputs
+from minifs.optimisers import Muon
 from minifs.runs import Run
 from minifs.settings import Settings, between, choose, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded
@@ -27,35 +29,28 @@ from minifs.training import Batch, Progress, Recipe, fit, seeded
 class ExpertSettings(Settings):
     expert: str = one_of("gaze", NETWORKS)
     batch: int = between(48, 4, 65536)
-    rate: float = between(3e-3, 1e-12)
+    rate: float = between(4e-3, 1e-12)
     weight_decay: float = between(0.05, 0)
-    people: int = between(400, 2)  # avatars to render, when no data is given
-    skins: float = between(0.2, 0, 1)  # the share of each batch that is London's skin on avatars,
+    people: int = between(300, 2)  # avatars to render, when no data is given
+    crowd: float = between(0.0, 0, 1)  # the share of each batch that is closely cropped avatars,
+    skins: float = between(0.2, 0, 1)  # London's skin on avatars,
     photos: float = between(0.15, 0, 1)  # and London itself
 
 
 PRESETS = {
     "smoke": ExpertSettings(steps=3, batch=8, people=4),
-    "laptop": ExpertSettings(steps=700, warmup_steps=30, decay_steps=700),
+    "laptop": ExpertSettings(steps=1000, warmup_steps=30, decay_steps=1000, batch=32),
     "gpu": ExpertSettings(steps=8000, warmup_steps=200, decay_steps=8000, people=3000),
     "paper": ExpertSettings(steps=40000, warmup_steps=500, decay_steps=40000, people=10000, batch=128),
 }
 
-EYES = Jitter(shift=0.03, covered=0.05, backgrounds=0.2, light=0.8, coarsest=0.38)
-IDENTITY = Jitter(shift=0.03, backgrounds=0.5, covered=0.1, light=0.7, coarsest=0.5)
-ATTRIBUTES = Jitter(
-    shift=0.03, mirror=0, covered=0.05, light=0.7, coarsest=0.5
-)  # shape and actions have sides
+EYES = Jitter(shift=0.016, scale=0.04, roll_deg=3, covered=0.03, backgrounds=0.15, light=0.6, coarsest=0.42)
+IDENTITY = Jitter(shift=0.03, backgrounds=0.3, covered=0.05, grafted=0.3, light=0.6, coarsest=0.6)
+ATTRIBUTES = Jitter(shift=0.03, mirror=0, covered=0.05, light=0.7, coarsest=0.5)  # shape and actions have sides
 JITTER = {
-    "scout": Jitter(
-        shift=0.2, scale=0.3, roll_deg=30, stretch=0.08, misses=0.6, backgrounds=0.7, coarsest=0.6
-    ),
-    "landmarks": Jitter(
-        shift=0.17, scale=0.25, roll_deg=22, stretch=0.1, misses=0.12, backgrounds=0.6, coarsest=0.3
-    ),
-    "parser": Jitter(
-        shift=0.06, scale=0.12, roll_deg=8, stretch=0.06, backgrounds=0.5, coarsest=0.55, light=0.8
-    ),
+    "scout": Jitter(shift=0.2, scale=0.3, roll_deg=30, stretch=0.08, misses=0.6, backgrounds=0.7, coarsest=0.6),
+    "landmarks": Jitter(shift=0.17, scale=0.25, roll_deg=22, stretch=0.1, misses=0.12, backgrounds=0.6, coarsest=0.3),
+    "parser": Jitter(shift=0.06, scale=0.12, roll_deg=8, stretch=0.06, backgrounds=0.5, coarsest=0.55, light=0.8),
     "gaze": EYES,
     "gaze-judge": EYES,
     "identity": IDENTITY,
@@ -82,16 +77,11 @@ class ExpertRecipe(Recipe):
         super().__init__(settings)
         judge = settings.expert.endswith("judge")
         if data is None:
-            self.shares = {
-                avatar_set((JUDGE_PEOPLE if judge else TRAIN_PEOPLE)[: settings.people], 6, 96): 1.0
-            }
+            self.shares = {avatar_set((JUDGE_PEOPLE if judge else TRAIN_PEOPLE)[: settings.people], 6, 96): 1.0}
         else:
             folder = Path(data) / ("judge" if judge else "teacher")
-            shares = {
-                "avatars": 1 - settings.skins - settings.photos,
-                "skins": settings.skins,
-                "photos": settings.photos,
-            }
+            shares = {name: getattr(settings, name) for name in ("crowd", "skins", "photos")}
+            shares = {"avatars": round(1 - sum(shares.values()), 6)} | shares
             self.shares = {FaceSet(folder / name): share for name, share in shares.items() if share > 0}
         self.inputs = {"data": "+".join(str(len(faces)) for faces in self.shares)}
         self.people = torch.cat([faces.person for faces in self.shares]).unique()
@@ -105,23 +95,13 @@ class ExpertRecipe(Recipe):
         self.network.load_state_dict(run.weights(), strict=False)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        matrices = [weight for weight in self.parameters() if weight.ndim > 1]
-        rest = [weight for weight in self.parameters() if weight.ndim == 1]
-        groups = [{"params": matrices}, {"params": rest, "weight_decay": 0.0}]
-        settings = self.settings
-        return {
-            "network": torch.optim.AdamW(
-                groups, settings.rate, (0.9, 0.98), 1e-8, settings.weight_decay, fused=True
-            )
-        }
+        return {"network": Muon(self, self.settings.rate, self.settings.weight_decay)}
 
     def batch(self, step: int) -> Batch:
         kind, jitter, size = NETWORKS[self.settings.expert], JITTER[self.settings.expert], self.settings.batch
         ends = (torch.tensor([0, *self.shares.values()]).cumsum(0) * size).round().long()
         counts = zip(self.shares, ends.diff().tolist(), strict=True)
-        parts = [
-            labelled.draw(faces, count, kind.view(), kind.shape, jitter) for faces, count in counts if count
-        ]
+        parts = [labelled.draw(faces, count, kind.view(), kind.shape, jitter) for faces, count in counts if count]
         for part in parts:  # photos lack the labels that only a renderer has
             count = len(part["images"])
             part["rendered"] = torch.full((count,), float("actions" in part))
@@ -132,23 +112,26 @@ class ExpertRecipe(Recipe):
         batch["margin"] = torch.full((size,), min(step / (0.3 * self.settings.decay_steps + 1), 1))
         return batch
 
+    def preview(self) -> Tensor:
+        """Some of what the network learns from."""
+        with seeded(0):
+            images = self.batch(0)["images"][:12]
+        return make_grid(images, 4)
+
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         out: Outputs = self.fast(self.network, batch["images"])
         face, rendered, losses = batch["face"].float(), batch["rendered"], {}
         blink = batch["actions"][:, head_model().action_names.index("eyeBlink")]
-        eyes_open = (1 - 1.3 * blink).clamp(min=0.02) * (0.6 + 0.4 * rendered)
+        guessed = (1 - rendered) * (batch["head_deg"][:, 1].abs() > 20)  # where a turned real face looks
+        eyes_open = (1 - 1.3 * blink).clamp(min=0.02) * (1 - 0.8 * guessed)
         if "face" in out:
             losses["face"] = F.binary_cross_entropy_with_logits(out["face"].flatten(), face)
         if "box" in out:
             losses["box"] = 3 * weighted((out["box"].flatten(1) - batch["box"]).abs(), face)
         if "landmarks" in out:
             importance = POINT_WEIGHTS.to(face.device) * ((batch["landmarks"] - 0.5).abs() < 0.5).all(-1)
-            losses["points"] = 30 * weighted(
-                (out["landmarks"] - batch["landmarks"]).norm(dim=-1) * importance, face
-            )
-            losses["heatmaps"] = 0.1 * weighted(
-                heatmap_loss(out["heatmaps"], batch["landmarks"]) * importance, face
-            )
+            losses["points"] = 30 * weighted((out["landmarks"] - batch["landmarks"]).norm(dim=-1) * importance, face)
+            losses["heatmaps"] = 0.1 * weighted(heatmap_loss(out["heatmaps"], batch["landmarks"]) * importance, face)
         if "parts" in out:
             losses["parts"] = F.cross_entropy(
                 out["parts"], batch["parts"].long(), PART_WEIGHTS.to(face.device), ignore_index=UNKNOWN
@@ -157,17 +140,11 @@ class ExpertRecipe(Recipe):
             losses["bins"] = 0.3 * weighted(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
         if "gaze_deg" in out:
             losses["gaze"] = 0.2 * weighted((out["gaze_deg"] - batch["gaze_deg"]).norm(dim=-1), eyes_open)
-            losses["gaze_error_deg"] = weighted(
-                g.angle_between(out["gaze_deg"], batch["gaze_deg"]), eyes_open
-            ).detach()
+            losses["gaze_error_deg"] = weighted(g.angle_between(out["gaze_deg"], batch["gaze_deg"]), eyes_open).detach()
         if "pupils" in out:
-            losses["pupils"] = 20 * weighted(
-                (out["pupils"] - batch["landmarks"][:, g.PUPILS]).abs(), eyes_open
-            )
+            losses["pupils"] = 20 * weighted((out["pupils"] - batch["landmarks"][:, g.PUPILS]).abs(), eyes_open)
         if "head_deg" in out:
-            losses["head"] = 0.06 * weighted(
-                (out["head_deg"] - batch["head_deg"]).norm(dim=-1), 0.3 + 0.7 * rendered
-            )
+            losses["head"] = 0.06 * weighted((out["head_deg"] - batch["head_deg"]).norm(dim=-1), 0.3 + 0.7 * rendered)
         if "actions" in out:
             rest = head_model().points(head_model().rest).to(face.device)
             losses["actions"] = 1.5 * weighted((out["actions"] - batch["actions"]).norm(dim=-1), rendered)

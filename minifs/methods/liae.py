@@ -11,12 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError, devices, geometry
-from minifs.adabelief import AdaBelief
+from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
+from minifs.data.footage import digest, footage_set
+from minifs.experts import Experts
 from minifs.geometry import Faces
 from minifs.losses.gaze import gaze_error, gaze_loss, literal_gaze_error
 from minifs.losses.reconstruction import eye_mouth_loss, reconstruction_loss
+from minifs.media.files import list_media
 from minifs.models.liae import LIAE
+from minifs.optimisers import AdaBelief, Muon
 from minifs.runs import Run, check_folder
 from minifs.settings import Settings, between, change, choose, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded
@@ -44,7 +48,7 @@ class LIAESettings(Settings):
     """`batch` counts the faces of each person."""
 
     condition: str = one_of("best", CONDITIONS)
-    optimiser: str = one_of("adam", ["adam", "adabelief"])
+    optimiser: str = one_of("muon", ["muon", "adam", "adabelief"])
     # The network
     size: int = between(64, 32, 1024)
     latent: int = between(96, 1, 2048)
@@ -52,13 +56,14 @@ class LIAESettings(Settings):
     encoder: int = between(16, 1, 256)
     decoder: int = between(16, 1, 256)
     mask: int = between(4, 1, 256)
-    # Augmentation. The input and the picture to be drawn share the first four; only the input gets the rest.
-    flip: bool = True
-    rotate_deg: float = between(10.0, 0, 180)
-    scale: float = between(1.15, 1, 2)  # up to this factor, in or out
-    shift: float = between(0.05, 0, 0.5)
-    warp: float = between(0.09, 0, 0.5)  # how far a node of the grid moves, in cells
+    # Augmentation. The input and the picture to be drawn share all but the warp. Crops are aligned in use, so
+    # a small network is wasted on DeepFaceLab's wide turns and shifts: they leave its faces blurred.
+    flip: bool = False
+    rotate_deg: float = between(2.0, 0, 180)
+    scale: float = between(1.03, 1, 2)  # up to this factor, in or out
+    shift: float = between(0.01, 0, 0.5)
     colour: float = between(0.1, 0, 1)  # the spread of each channel's gain
+    warp: float = between(0.04, 0, 0.5)  # how far a node of the grid moves, in cells
     # The losses
     em_weight: float = between(300.0, 0)
     alpha: float = between(3.0, 0)
@@ -70,8 +75,8 @@ class LIAESettings(Settings):
     dfl_pretraining: bool = False  # pretrain with no warp, and with AB frozen
     fresh_inters: bool = True  # on leaving pretraining, keep only the encoder and the decoders
     # The avatars that stand in for footage
-    source_person: int = between(0, 0)  # places in TEST_PEOPLE
-    target_person: int = between(1, 0)
+    source_person: int = between(22, 0)  # places in TEST_PEOPLE
+    target_person: int = between(20, 0)
     people: int = between(1000, 1)  # of TRAIN_PEOPLE, for pretraining
     each: int = between(1000, 1)  # pictures of each person
 
@@ -95,20 +100,20 @@ class LIAESettings(Settings):
 
 PRESETS = {
     "smoke": LIAESettings(size=32, latent=16, code=8, encoder=4, decoder=4, mask=2, batch=2, steps=4, each=8),
-    "laptop": LIAESettings(batch=4, steps=6000, warmup_steps=50, decay_steps=6000, init="liae-start"),
+    "laptop": LIAESettings(batch=4, steps=4500, rate=3e-3, warmup_steps=50, decay_steps=4500, init="liae-start"),
     "gpu": LIAESettings(
         size=128, latent=192, code=96, encoder=32, decoder=32, mask=8,
-        batch=8, steps=20_000, rate=5e-4, warmup_steps=200, decay_steps=20_000, save_seconds=60,
+        batch=8, steps=15_000, rate=1e-3, warmup_steps=200, decay_steps=15_000, save_seconds=60,
     ),
     "paper": LIAESettings(
         size=128, latent=256, code=512, encoder=64, decoder=64, mask=22,
-        batch=8, steps=20_000, rate=5e-5, optimiser="adabelief", save_seconds=300,
-        colour=0, dfl_pretraining=True,
+        batch=8, steps=20_000, rate=5e-5, optimiser="adabelief", save_seconds=300, dfl_pretraining=True,
+        flip=True, rotate_deg=10, scale=1.15, shift=0.05, colour=0, warp=0.09,
     ),
 }  # fmt: skip
 # With pretrain=True a preset starts from nothing and runs five times as long, as in the paper.
 PRETRAINING = {
-    name: replace(s, init="", steps=5 * s.steps, decay_steps=5 * s.decay_steps, each=min(s.each, 20))
+    name: replace(s, init="", flip=True, steps=5 * s.steps, decay_steps=5 * s.decay_steps, each=min(s.each, 20))
     for name, s in PRESETS.items()
 }
 PRETRAINING["smoke"] = replace(PRETRAINING["smoke"], people=4)
@@ -155,9 +160,7 @@ class LIAERecipe(Recipe):
         """`gaze` is the teacher, from images to (pitch, yaw) in degrees. Only the gaze losses need it."""
         super().__init__(settings)
         if settings.needs_gaze and gaze is None:
-            raise UserError(
-                f"The condition {settings.condition} needs a gaze estimator, such as Experts().gaze."
-            )
+            raise UserError(f"The condition {settings.condition} needs a gaze estimator, such as Experts().gaze.")
         self.sets, self.gaze, self.network = (source, target), gaze, settings.network()
         self.inputs = {"source faces": fingerprint(source), "target faces": fingerprint(target)}
         self.warp = settings.warp
@@ -168,6 +171,8 @@ class LIAERecipe(Recipe):
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
         if self.settings.optimiser == "adabelief":
             return {"network": AdaBelief(self.network.parameters(), self.settings.rate)}
+        if self.settings.optimiser == "muon":
+            return {"network": Muon(self.network, self.settings.rate)}
         return super().optimisers()
 
     def start_from(self, run: Run) -> None:
@@ -191,14 +196,13 @@ class LIAERecipe(Recipe):
         """The pictures and their masks, all the sources first and then all the targets."""
         size = self.settings.size
         sides = zip(self.sets, batch["index"].cpu().unbind(1), batch["jitter"].cpu().unbind(1), strict=True)
-        faces = Faces.cat([faces.faces(index, size, jitter) for faces, index, jitter in sides]).to(
-            self.device
-        )
+        faces = Faces.cat([faces.faces(index, size, jitter) for faces, index, jitter in sides]).to(self.device)
         nodes, gain = (torch.cat(batch[name].unbind(1)) for name in ("nodes", "gain"))
         soft = geometry.face_mask(faces.landmarks, size, blur=1 / 32)  # 0.5 on the face's outline
+        images = (faces.images * gain).clamp(max=1)
         ready = {
-            "images": faces.images,
-            "inputs": grid_warp(faces.images, nodes) * gain,
+            "images": images,
+            "inputs": grid_warp(images, nodes),
             "face": ((soft - 0.5) * size / 16 + 0.5).clamp(0, 1),  # sharp again
             "scored": (2 * soft).clamp(max=1),  # all of the face, fading outside it
         }
@@ -217,7 +221,7 @@ class LIAERecipe(Recipe):
         if settings.needs_gaze and self.gaze:
             # The decoder never learns what lies outside the face, so the teacher sees the real picture there.
             with torch.set_grad_enabled(settings.through_estimator > 0):
-                gaze, gaze_hat = self.gaze(torch.cat([y, y.lerp(y_hat, scored)])).float().chunk(2)
+                gaze, gaze_hat = self.fast(self.gaze, torch.cat([y, y.lerp(y_hat, scored)])).chunk(2)
             error = gaze_error(gaze.detach(), gaze_hat)
             if "gaze" in settings.terms:
                 theta = THETAS[settings.theta](gaze, gaze_hat)
@@ -230,9 +234,7 @@ class LIAERecipe(Recipe):
     def preview(self) -> Tensor:
         """Three rows of: source, its reconstruction, target, its reconstruction, swap."""
         source, target = (
-            faces.faces(torch.linspace(0, len(faces) - 1, 3).long(), self.settings.size).images.to(
-                self.device
-            )
+            faces.faces(torch.linspace(0, len(faces) - 1, 3).long(), self.settings.size).images.to(self.device)
             for faces in self.sets
         )
         images, masks = self.fast(self.network, source, target)
@@ -244,13 +246,13 @@ class LIAERecipe(Recipe):
 class LIAESwapper:
     """A trained run as a Swapper. It needs only the run's folder."""
 
+    one_shot = False
+
     def __init__(self, run: str | Path | Run = "liae", device: str = "auto") -> None:
         run = Run.open(run, "liae")
         settings = change(LIAESettings(), **run.settings)
         if settings.pretrain:
-            raise UserError(
-                f"{run.folder} is only a pretrained start. Train a pair with init={run.folder} first."
-            )
+            raise UserError(f"{run.folder} is only a pretrained start. Train a pair with init={run.folder} first.")
         self.size, self.device, network = settings.size, devices.best_device(device), settings.network()
         run.load(network)
         self.network = devices.place(network, self.device).eval()
@@ -272,11 +274,9 @@ class LIAESwapper:
 Footage = str | Path | FaceSet | None
 
 
-def face_sets(settings: LIAESettings, source: Footage, target: Footage) -> tuple[FaceSet, FaceSet]:
+def face_sets(settings: LIAESettings, source: Footage, target: Footage, experts: Experts) -> tuple[FaceSet, FaceSet]:
     """The faces of the two sides. Pretraining needs only one set, and with no footage avatars stand in."""
     if source is None and target is None:
-        from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
-
         if settings.pretrain:
             crowd = avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size)
             return crowd, crowd
@@ -285,11 +285,9 @@ def face_sets(settings: LIAESettings, source: Footage, target: Footage) -> tuple
             raise UserError(f"source_person and target_person must be under {len(TEST_PEOPLE)}.")
         sets = [avatar_set([TEST_PEOPLE[place]], settings.each, settings.size) for place in pair]
     elif (source is None or target is None) and not settings.pretrain:
-        raise UserError(
-            "LIAE learns a pair: give both a source and a target, or neither to train on avatars."
-        )
+        raise UserError("LIAE learns a pair: give both a source and a target, or neither to train on avatars.")
     else:
-        sets = [open_faces(footage, settings.size) for footage in (source, target) if footage is not None]
+        sets = [open_faces(footage, settings.size, experts) for footage in (source, target) if footage is not None]
     return sets[0], sets[-1]
 
 
@@ -297,26 +295,16 @@ def fingerprint(footage: str | Path | FaceSet) -> str:
     """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
     face set by all its landmarks and the pixels of about 256 faces."""
     if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
-        from minifs.data.footage import _digest
-        from minifs.media.files import list_media
-
-        content = " ".join(filter(None, map(_digest, list_media(Path(footage))))).encode()
+        content = " ".join(filter(None, map(digest, list_media(Path(footage))))).encode()
     else:
-        arrays = open_faces(footage, 0).arrays
+        arrays = (footage if isinstance(footage, FaceSet) else FaceSet(footage)).arrays
         images = arrays["images"]
         content = arrays["landmarks"].tobytes() + images[:: len(images) // 256 + 1].tobytes()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def open_faces(footage: str | Path | FaceSet, size: int) -> FaceSet:
-    if isinstance(footage, FaceSet):
-        return footage
-    if (Path(footage) / "faceset.json").exists():
-        return FaceSet(footage)
-    from minifs.data.footage import footage_set
-    from minifs.experts import Experts
-
-    return footage_set(Path(footage), size, Experts())
+def open_faces(footage: str | Path | FaceSet, size: int, experts: Experts) -> FaceSet:
+    return footage if isinstance(footage, FaceSet) else footage_set(footage, size, experts)
 
 
 def train(
@@ -327,6 +315,7 @@ def train(
     steps: int | None = None,
     seed: int = 0,
     on_step: Callable[[Progress], None] | None = None,
+    experts: Experts | None = None,
     **overrides: Any,
 ) -> Run:
     """Train, resume or extend the run in `out`. Footage is a video, a picture, a folder or a face set."""
@@ -335,18 +324,14 @@ def train(
     settings = choose(PRETRAINING if pretrain else PRESETS, preset, **changes)
     if not check_folder(Path(out).expanduser(), "liae", settings) and settings.init:
         Run.open(settings.init, "liae")  # both may refuse, and should before the slow search for faces
-    experts = None
-    if settings.needs_gaze:
-        from minifs.experts import Experts
-
-        experts = Experts()
-    sets = face_sets(settings, source, target)
-    recipe = LIAERecipe(settings, *sets, gaze=experts.gaze if experts else None)
+    experts = experts or Experts()
+    sets = face_sets(settings, source, target, experts)
+    recipe = LIAERecipe(settings, *sets, gaze=experts.gaze)
     if source is None and target is None:  # avatars are cached under a hash of all that shapes them
         recipe.inputs = {"source faces": sets[0].folder.name, "target faces": sets[1].folder.name}
     else:
         given = [fingerprint(footage) for footage in (source, target) if footage is not None]
         recipe.inputs = {"source faces": given[0], "target faces": given[-1]}
-    if experts:
+    if settings.needs_gaze:
         recipe.inputs["experts"] = experts.fingerprint
     return fit(recipe, out, on_step)

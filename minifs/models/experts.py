@@ -131,53 +131,85 @@ class Parser(UNet):
 
     def forward(self, images: Tensor) -> Outputs:
         half, quarter, _ = self.features(images)
-        x = self.up0(
-            torch.cat([half, F.interpolate(self.lift0(quarter), scale_factor=2, mode="bilinear")], 1)
-        )
+        x = self.up0(torch.cat([half, F.interpolate(self.lift0(quarter), scale_factor=2, mode="bilinear")], 1))
         return {"parts": F.pixel_shuffle(self.parts(x), 2)}
 
 
 class EyeExpert(Expert):
-    window, shape = (0.1, 0.18, 0.8, 0.4), (48, 96)  # from the brows to the nose
+    """Gaze is the head's turn plus the eyes'. So it sees the whole face coarsely, and the eyes in full detail."""
+
+    window, shape = (0.0625, 0.0625, 0.875, 0.875), (112, 112)
+    rows, columns = slice(21, 45), slice(16, 96)  # the band that holds the eyes
+
+    def split(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The face (N, 3, 56, 56) and the eyes (N, 3, 24, 80)."""
+        return standardise(F.avg_pool2d(images, 2)), standardise(images[..., self.rows, self.columns])
 
 
 class GazeNet(EyeExpert):
-    """The gaze teacher, after L2CS-Net: a ResNet scores 90 bins of 4° for each angle, and takes their mean."""
+    """The gaze teacher, after L2CS-Net: ResNets score 90 bins of 4° for each angle, and it takes their mean."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.trunk = nn.Sequential(resnet(32, 48, 80), conv(80, 96, 2), dense(96 * 18, 192), nn.ReLU())
-        self.bins = nn.Linear(192, 2 * 90)
+        self.face = nn.Sequential(
+            conv(3, 16, 2, 4),
+            conv(16, 32, 2),
+            conv(32, 48, 2),
+            Residual(48),
+            conv(48, 64, 2),
+            dense(64 * 16, 96),
+        )
+        self.eyes = nn.Sequential(
+            conv(3, 32, 2, 4),
+            Residual(32),
+            conv(32, 64, 2),
+            Residual(64),
+            conv(64, 64, 2),
+            dense(64 * 30, 128),
+        )
+        self.mix = nn.Sequential(nn.SiLU(), nn.Linear(224, 192), nn.SiLU())
+        self.bins, self.head = nn.Linear(192, 2 * 90), nn.Linear(192, 2)
 
     def forward(self, images: Tensor) -> Outputs:
-        bins = self.bins(self.trunk(standardise(images))).float().view(-1, 2, 90)
-        return {
-            "bins": bins,
-            "gaze_deg": (bins.softmax(-1) * torch.arange(90, device=bins.device)).sum(-1) * 4 - 180,
-        }
+        face, eyes = self.split(images)
+        both = self.mix(torch.cat([self.face(face), self.eyes(eyes)], 1))
+        with torch.autocast(images.device.type, enabled=False):  # 16 bits cannot hold a tenth of a degree
+            bins, head_deg = self.bins(both.float()).view(-1, 2, 90), 30 * self.head(both.float())
+        centres = 4 * torch.arange(90, device=bins.device) - 180
+        return {"bins": bins, "gaze_deg": (bins.softmax(-1) * centres).sum(-1), "head_deg": head_deg}
 
 
 class GazeJudge(EyeExpert):
-    """One plain tower reads each half of the face, the right one mirrored. Angles are regressed, not binned."""
+    """Plain towers read each half of the face, the right one mirrored. Angles are regressed, not binned."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.fine, self.pupil = nn.Sequential(conv(3, 16, 2, 4), conv(16, 32)), nn.Conv2d(32, 1, 3, padding=1)
-        self.tower = nn.Sequential(
-            *(nn.MaxPool2d(2), conv(32, 48), conv(48, 48), nn.MaxPool2d(2), conv(48, 96), conv(96, 96)),
-            *(conv(96, 32, 1, 1, 0), dense(32 * 36, 160), nn.ReLU()),
+        self.face = nn.Sequential(
+            conv(3, 16, 2, 4),
+            conv(16, 32, 2),
+            conv(32, 48),
+            conv(48, 64, 2),
+            conv(64, 64),
+            dense(64 * 28, 96),
         )
-        self.angles = nn.Sequential(nn.Linear(2 * 160, 192), nn.SiLU(), nn.Linear(192, 4))
+        self.fine, self.pupil = nn.Sequential(conv(3, 32, 2, 4), conv(32, 48)), nn.Conv2d(48, 1, 3, padding=1)
+        self.eye = nn.Sequential(conv(48, 64, 2), conv(64, 64), conv(64, 96, 2), dense(96 * 15, 128))
+        self.mix = nn.Sequential(nn.SiLU(), nn.Linear(2 * 224, 256), nn.SiLU(), nn.Linear(256, 128), nn.SiLU())
+        self.angles = nn.Linear(128, 4)
 
     def forward(self, images: Tensor) -> Outputs:
-        left, right = standardise(images).chunk(2, -1)
-        fine = self.fine(torch.cat([left, right.flip(-1)]))  # (2N, 32, 24, 24)
-        left, right = (soft_argmax(self.pupil(fine))[1] * images.new_tensor([0.5, 1])).chunk(2)
+        face, eyes = (torch.cat([x.chunk(2, -1)[0], x.chunk(2, -1)[1].flip(-1)]) for x in self.split(images))
+        fine = self.fine(eyes)  # (2N, 48, 12, 20)
+        left, right = torch.cat([self.face(face), self.eye(fine)], 1).chunk(2)
+        with torch.autocast(images.device.type, enabled=False):
+            # Read in both orders and averaged, a mirror image gives exactly the mirrored angles.
+            orders = torch.stack([torch.cat([left, right], 1), torch.cat([right, left], 1)]).float()
+            seen, mirrored = self.angles(self.mix(orders))
+        angles = 20 * (seen + mirrored * images.new_tensor([1, -1, 1, -1]))
+
+        corner, extent = images.new_tensor([[self.columns.start, self.rows.start], eyes.shape[:1:-1]]) / 112
+        left, right = (corner + extent * soft_argmax(self.pupil(fine))[1]).chunk(2)
         pupils = torch.cat([left, torch.cat([1 - right[..., :1], right[..., 1:]], -1)], 1)
-        left, right = self.tower(fine).chunk(2)
-        # Read in both orders and averaged, a mirror image gives exactly the mirrored angles.
-        seen, mirrored = self.angles(torch.cat([left, right], 1)), self.angles(torch.cat([right, left], 1))
-        angles = 20 * (seen.float() + mirrored.float() * images.new_tensor([1, -1, 1, -1]))
         return {"gaze_deg": angles[:, :2], "head_deg": angles[:, 2:], "pupils": pupils}
 
 

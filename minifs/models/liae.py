@@ -29,9 +29,7 @@ def down(inputs: int, outputs: int) -> nn.Module:
 
 
 def up(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, 4 * outputs, 3, padding=1), nn.LeakyReLU(0.1, inplace=True), Shuffle()
-    )
+    return nn.Sequential(nn.Conv2d(inputs, 4 * outputs, 3, padding=1), nn.LeakyReLU(0.1, inplace=True), Shuffle())
 
 
 class Residual(nn.Module):

@@ -25,7 +25,13 @@ def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False, xlim=(0, 1), ylim=(1, 0), aspect=height / width)
         upright = height < width
-        axes[0].set_ylabel(label, fontsize=9, rotation=0 if upright else 90, ha="right" if upright else "center", va="center" if upright else "bottom")
+        axes[0].set_ylabel(
+            label,
+            fontsize=9,
+            rotation=0 if upright else 90,
+            ha="right" if upright else "center",
+            va="center" if upright else "bottom",
+        )
     for ax, title in zip(grid[0], titles, strict=False):
         ax.set_title(title, fontsize=9)
     return figure

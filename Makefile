@@ -1,0 +1,35 @@
+# Every target builds .venv first if it has to. PYTHON names the interpreter to build it with.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo test lint lab notebooks
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[course,test]"
+	$(BIN)/python -m pip install --quiet --no-deps "insightface>=2"
+	touch $@
+
+demo: install
+	mkdir -p out
+	$(BIN)/papermill --cwd out notebooks/00_tour.ipynb out/tour.ipynb
+	$(BIN)/jupyter nbconvert --to html out/tour.ipynb
+	@echo "Open out/tour.html"
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lab: install
+	$(BIN)/jupyter lab notebooks
+
+# Store the lessons again with fresh outputs, from the laptop preset.
+notebooks: install
+	$(BIN)/python data_scripts/store_notebooks.py

@@ -1,0 +1,29 @@
+"""Run lessons at the laptop preset in an empty folder, and store them with their outputs.
+
+    python data_scripts/store_notebooks.py [00 03 ...]
+
+Progress bars, timings and widget state are left out: GitHub refuses to show a notebook that has the last.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+import papermill
+
+FOLDER = Path(__file__).parent.parent / "notebooks"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+for path in sorted(FOLDER.glob("*.ipynb")):
+    if sys.argv[1:] and path.name[:2] not in sys.argv[1:]:
+        continue
+    with tempfile.TemporaryDirectory() as empty:
+        done = papermill.execute_notebook(path.resolve(), None, cwd=empty, progress_bar=False)
+    book = nbformat.read(path, 4)
+    for cell, ran in zip(book.cells, done.cells, strict=True):
+        if cell.cell_type == "code":
+            cell.execution_count = ran.execution_count
+            cell.outputs = [o for o in ran.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
+    nbformat.write(book, path)
+    print(f"{path.name}: {done.metadata.papermill['duration']:.0f} s, {path.stat().st_size / 1e6:.2f} MB")

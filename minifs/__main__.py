@@ -1,0 +1,3 @@
+from minifs.cli import main
+
+main()

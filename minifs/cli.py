@@ -1,0 +1,192 @@
+"""The command line: parse, call, print. Each command imports what it needs, so that --help is quick."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from minifs import UserError
+
+if TYPE_CHECKING:
+    from minifs.experts import Experts
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Folder = Annotated[Path, Option(help="The folder to write to.")]
+Kind = Annotated[str, Option("--experts", help="builtin or insightface.")]
+Root = Annotated[Path | None, Option("--experts-root", help="A folder that holds insightface's models/.")]
+Pack = Annotated[str, Option("--experts-pack", help="The insightface pack.")]
+L2CS = Annotated[Path | None, Option("--l2cs", help="An L2CS-Net checkpoint, to be the gaze teacher.")]
+
+
+@app.callback()
+def minifs() -> None:
+    """Face swapping, gaze and deepfake detection, for teaching. Swap only people who have agreed to it."""
+
+
+def _experts(name: str, root: Path | None, pack: str, **others: Any) -> "Experts":
+    from minifs.experts import Experts
+
+    return Experts(name, root, pack, **others)
+
+
+def _print(result: Any, text: str, as_json: bool) -> None:
+    print(json.dumps(result, allow_nan=False) if as_json else text)
+
+
+@app.command()
+def demo(out: Folder = Path("out/demo"), as_json: Json = False) -> None:
+    """Swap the shipped pair of avatars, and score it against the truth."""
+    from minifs.demo import demo
+
+    means = demo(out)
+    lines = [f"{name:>14}: {scores['gaze_error_truth_deg']:5.2f}°" for name, scores in means.items()]
+    _print(
+        means,
+        "\n".join(["Gaze error against the truth", *lines, f"Figures and scores are in {out}."]),
+        as_json,
+    )
+
+
+@app.command()
+def avatars(
+    out: Folder,
+    people: int = 4,
+    each: Annotated[int, Option(help="Pictures of each person.")] = 8,
+    size: Annotated[int, Option(help="Pixels a side.")] = 256,
+    seed: int = 0,
+    video: Annotated[float | None, Option(metavar="SECONDS", help="Write talking clips instead.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Render people who do not exist, with their true gaze."""
+    from minifs.data.export import write_avatars
+
+    labels = write_avatars(out, people, each, size, seed, video)
+    _print({"labels": str(labels)}, f"Wrote {labels} and the files that it lists.", as_json)
+
+
+@app.command()
+def pairs(out: Folder, count: Annotated[int, Option(min=1, max=4500)] = 100, as_json: Json = False) -> None:
+    """Write the fixed test pairs, for another tool to swap and `evaluate --pairs` to score."""
+    from minifs.evaluation import write_test_pairs
+
+    table = write_test_pairs(out, count)
+    _print(
+        {"pairs": str(table)},
+        f"Wrote {table}. Put each swap in {out / 'swapped'}, under its original's name.",
+        as_json,
+    )
+
+
+@app.command()
+def faces(
+    file: Path, as_json: Json = False, kind: Kind = "builtin", root: Root = None, pack: Pack = "buffalo_l"
+) -> None:
+    """List the faces in a picture or a video, with their gaze."""
+    from minifs.faces.track import list_faces
+
+    rows = list_faces(file, _experts(kind, root, pack))
+    line = "frame {frame}, track {track}: box {box}, gaze pitch {gaze_pitch_deg}°, yaw {gaze_yaw_deg}°"
+    _print(rows, "\n".join(line.format(**row) for row in rows), as_json)
+
+
+@app.command()
+def train(
+    method: Annotated[str, Argument(help="liae")],
+    out: Annotated[Path, Option(help="The run folder. The same command again resumes it.")],
+    source: Annotated[Path | None, Option(help="Footage of the person whose face is given.")] = None,
+    target: Annotated[Path | None, Option(help="Footage of the person who receives it.")] = None,
+    preset: Annotated[str, Option(help="smoke, laptop, gpu or paper.")] = "laptop",
+    steps: int | None = None,
+    seed: int | None = None,
+    changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    as_json: Json = False,
+    kind: Kind = "builtin",
+    root: Root = None,
+    pack: Pack = "buffalo_l",
+    l2cs: L2CS = None,
+) -> None:
+    """Train a swapper. Without footage, it learns a pair of avatars."""
+    from minifs.settings import assignments, check_name, choose
+
+    check_name("method", method, ["liae"])
+    from minifs.methods import liae
+
+    settings: dict[str, Any] = assignments(changes or [])
+    settings |= {name: value for name, value in {"steps": steps, "seed": seed}.items() if value is not None}
+    choose(liae.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
+    run = liae.train(out, source, target, preset, experts=_experts(kind, root, pack, l2cs=l2cs), **settings)
+    _print({"run": str(run.folder), "steps": run.step}, f"{run.folder} has had {run.step} steps.", as_json)
+
+
+@app.command()
+def swap(
+    target: Annotated[Path, Argument(help="A picture, a video or a folder of them.")],
+    model: Annotated[str, Option(help="A run folder, or shipped weights: liae.")],
+    out: Annotated[Path, Option(help="The file to write, or the folder if TARGET is one.")],
+    source: Annotated[Path | None, Option(help="A picture of the source, for one-shot models.")] = None,
+    track: Annotated[list[int] | None, Option(help="A face to swap, as `faces` numbers it. Default: 0.")] = None,
+    label: Annotated[bool, Option(help="Draw the visible caption. The metadata is always marked.")] = True,
+    as_json: Json = False,
+    kind: Kind = "builtin",
+    root: Root = None,
+    pack: Pack = "buffalo_l",
+) -> None:
+    """Swap a face in a picture, a video or a folder."""
+    from minifs.methods import load_swapper
+    from minifs.swap import swap_file
+
+    experts = _experts(kind, root, pack)
+    report = swap_file(
+        target, load_swapper(model), out, source=source, label=label, experts=experts, tracks=track or [0]
+    )
+    _print(asdict(report), str(report), as_json)
+
+
+@app.command()
+def evaluate(
+    original: Annotated[Path | None, Argument()] = None,
+    swapped: Annotated[Path | None, Argument()] = None,
+    source: Annotated[Path | None, Option(help="A picture of the source: adds identity scores.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for figures, tables and a gaze overlay.")] = None,
+    pairs: Annotated[Path | None, Option(help="A CSV of files: original, swapped, source, true_swap.")] = None,
+    inception: Annotated[bool, Option(help="With --pairs: FID and KID by Inception v3.")] = False,
+    as_json: Json = False,
+    kind: Kind = "builtin",
+    root: Root = None,
+    pack: Pack = "buffalo_l",
+    l2cs: L2CS = None,
+) -> None:
+    """Score a swap against its original, or a list of swaps."""
+    if (original or source) if pairs else not swapped:
+        raise UserError("Give ORIGINAL and SWAPPED, or else --pairs with a table that names the files.")
+    from minifs import evaluation
+
+    experts = _experts(kind, root, pack, l2cs=l2cs, inception=inception)
+    if pairs:
+        table = evaluation.evaluate_pairs(pairs, out, experts)
+        own = table[table["condition"] == "swap"].round(4)
+        result = dict(zip(own["metric"], own["value"], strict=True)) | {
+            "table": json.loads(table.to_json(orient="records"))
+        }
+        _print(result, evaluation.wide(table).to_string(), as_json)
+    elif original and swapped:
+        result = evaluation.evaluate(original, swapped, source, out, experts)
+        lines = [f"{name}: {value}" for name, value in result.items() if not isinstance(value, dict)]
+        lines += [
+            f"gaze_error_deg with {name}: {row.get('gaze_error_deg')}" for name, row in result["controls"].items()
+        ]
+        _print(result, "\n".join(lines), as_json)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,125 @@
+"""Score a swapper on a fixed list of unseen avatars, where the right answer can be rendered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from minifs import metrics
+from minifs.avatars import Scene, random_scene, render, true_swap
+from minifs.data.avatars import TEST_PEOPLE
+from minifs.evaluation import measure
+from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
+from minifs.experts import Experts
+from minifs.geometry import PARTS, angle_between
+from minifs.swap import Swapper, swap_faces
+
+# Results are comparable only within one version. Any change to the pairs or their scenes raises it.
+PAIRS_VERSION = 1
+SEED = 1000  # of the test scenes; training draws from seed 0
+FACE_PARTS = torch.tensor([PARTS.index(part) for part in ("skin", "brows", "eyes", "nose", "lips", "mouth")])
+
+Pair = tuple[int, int]  # source, target
+
+
+def unseen_pairs(count: int = 100) -> list[Pair]:
+    """The fixed list. No shipped network has seen any of these people."""
+    return [(TEST_PEOPLE[1000 + 2 * i], TEST_PEOPLE[1001 + 2 * i]) for i in range(count)]
+
+
+def source_scene(person: int) -> Scene:
+    """The one picture of a source: nearly frontal, at rest, and looking at the camera."""
+    scene = random_scene(person, 0, SEED, turn=0.3)
+    return Scene(person, head_deg=scene.head_deg, place=scene.place)
+
+
+def target_scene(person: int, number: int) -> Scene:
+    """Any pose, light and expression, but no blink: a shut eye has no gaze to keep."""
+    scene = random_scene(person, number + 1, SEED)
+    return replace(scene, actions={**scene.actions, "eyeBlink": 0})
+
+
+class Trial:
+    """Targets with their true swaps, rendered and judged once, for any number of swappers of one size."""
+
+    def __init__(
+        self, sources: Sequence[int], scenes: Sequence[Scene], size: int = 64, experts: Experts | None = None
+    ) -> None:
+        """Swap `sources[i]` into `scenes[i]`."""
+        self.sources, self.size, self.experts = list(sources), size, experts or Experts()
+        self.swaps = [true_swap(scene, source) for source, scene in zip(sources, scenes, strict=True)]
+        self.pairs = [f"{source}>{scene.person}" for source, scene in zip(sources, scenes, strict=True)]
+        self.target, self.truth = render(scenes, size)
+        ideal, ideal_truth = render(self.swaps, size)
+        visible = torch.isin(self.truth.parts, FACE_PARTS) & torch.isin(ideal_truth.parts, FACE_PARTS)
+        self.true_swap, self.masks = measure.blend_true_swap(ideal, self.target, visible[:, None].float())
+
+    @classmethod
+    def of(cls, pairs: Sequence[Pair], each: int = 1, size: int = 64, experts: Experts | None = None) -> "Trial":
+        """`each` unseen pictures for each (source, target) pair."""
+        scenes = [target_scene(target, number) for _, target in pairs for number in range(each)]
+        return cls([source for source, _ in pairs for _ in range(each)], scenes, size, experts)
+
+    def swap(self, swapper: Swapper) -> Tensor:
+        """The swapper's finished swaps (N, 3, S, S). One that takes a source picture gets each pair's."""
+        images = torch.empty_like(self.target.images)
+        for source in dict.fromkeys(self.sources):
+            with torch.no_grad():
+                code = swapper.encode(render([source_scene(source)], self.size)[0] if swapper.one_shot else None)
+            for index in (torch.tensor(self.sources) == source).nonzero()[:, 0].split(32):
+                images[index] = swap_faces(swapper, self.target[index], code)[0]
+        return images
+
+    def controls(self) -> dict[str, Tensor]:
+        """The target as it is; the true swap with its eyes fixed in the head; and the true swap."""
+        staring = render([replace(scene, gaze_deg=scene.head_deg[:2]) for scene in self.swaps], self.size)[0]
+        still, _ = measure.blend_true_swap(staring, self.target, self.masks)
+        return {NO_SWAP: self.target.images, CONSTANT_GAZE: still, TRUE_SWAP: self.true_swap}
+
+    @cached_property
+    def _references(self) -> tuple[Seen, Seen, Tensor, Tensor]:
+        """The targets and the sources as judged, and a gallery of at least 100 people with each source's place."""
+        targets = self.target.person.tolist()
+        people = list(dict.fromkeys(self.sources + targets))
+        people += [person for person, _ in unseen_pairs() if person not in people][: max(100 - len(people), 0)]
+        photos = render([source_scene(person) for person in people], self.size)[0].images
+        right = torch.tensor([people.index(source) for source in self.sources])
+        seen = Seen.by(self.experts, self.target.images), Seen.by(self.experts, photos[right])
+        return *seen, self.experts.identity_judge(photos), right
+
+    def measure(self, conditions: Mapping[str, Tensor]) -> pd.DataFrame:
+        """A row for each face of each condition's pictures, with a column for each metric."""
+        (target, source, gallery, right), truth, tables = self._references, self.truth, []
+        for condition, images in conditions.items():
+            swap = Seen.by(self.experts, images)
+            columns = measure.against_target(swap, target) | measure.against_source(swap, source, target)
+            columns |= measure.against_true_swap(images, self.true_swap, self.masks, self.target.landmarks)
+            columns |= {
+                "gaze_error_truth_deg": angle_between(swap.gaze_deg, truth.gaze_deg),
+                "eye_in_head_error_deg": metrics.eye_in_head_error(
+                    swap.gaze_deg, swap.head_deg, truth.gaze_deg, truth.head_deg
+                ),
+                "identity_retrieval": metrics.identity_retrieval(swap.identity, gallery, right),
+            }
+            tables.append(measure.as_table(columns, condition=condition, pair=self.pairs))
+        return pd.concat(tables, ignore_index=True)
+
+
+def score(
+    swapper: Swapper, pairs: Sequence[Pair] | None = None, each: int = 1, experts: Experts | None = None
+) -> pd.DataFrame:
+    """Every metric with its 95% interval, for the swapper and the three controls, as `summarise` gives them.
+
+    A swapper that has learnt one pair is scored with `pairs=[(source, target)]` and many pictures `each`.
+    """
+    trial = Trial.of(pairs or unseen_pairs(), each, swapper.size, experts)
+    conditions = {SWAP: trial.swap(swapper)} | trial.controls()
+    features = {name: trial.experts.distribution_features(images) for name, images in conditions.items()}
+    tables = [
+        measure.summarise(trial.measure(conditions)),
+        measure.distribution_rows(features, trial.experts),
+    ]
+    return pd.concat(tables, ignore_index=True).assign(pairs_version=PAIRS_VERSION)

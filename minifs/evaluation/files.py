@@ -1,0 +1,188 @@
+"""Score swapped pictures and videos, made by any tool, against their originals."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from minifs import metrics
+from minifs.evaluation import measure
+from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
+from minifs.experts import Experts
+from minifs.faces import find
+from minifs.faces.track import batches, main_faces, progress_bar, track_file
+from minifs.geometry import KEYPOINTS, PUPILS, Faces, angle_between, turn_gaze
+from minifs.media.files import BadFile, check_input, whole_output
+from minifs.media.images import write_image
+from minifs.media.marks import caption
+from minifs.media.video import Frame, Video, is_video, read_frames, rewrite_video
+
+SIZE = 128  # of the crops that are judged
+SHUT = 0.13  # an eye whose height is under this share of its width has no gaze to read
+
+
+def _like(image: np.ndarray, original: np.ndarray, path: Path) -> np.ndarray:
+    """A swapped frame on its original's pixels. Encoders pad odd sizes by one, and some tools rescale."""
+    (height, width), (h, w) = original.shape[:2], image.shape[:2]
+    if 0 <= h - height <= 1 and 0 <= w - width <= 1:
+        return np.ascontiguousarray(image[:height, :width])
+    if abs(w * height / (h * width) - 1) > 0.01:
+        raise BadFile(f"{path} is {w}×{h} but its original is {width}×{height}. They must show the same view.")
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if w > width else cv2.INTER_CUBIC)
+
+
+def _in_step(
+    original: Path, others: list[Path], experts: Experts
+) -> Iterator[tuple[list[int], list[list[np.ndarray]], Tensor]]:
+    """Batches of the frames that show the original's main face: their numbers, each file's images, its landmarks."""
+    readers, start = [read_frames(path)[0] for path in others], 0
+    for batch in batches(track_file(original, experts)):
+        files = [[frame for frame, _ in batch]]
+        for path, reader in zip(others, readers, strict=True):
+            images = list(islice(reader, len(batch)))
+            if len(images) < len(batch):
+                raise BadFile(f"{path} has fewer frames than {original}. They must match frame for frame.")
+            files.append([_like(image, batch[0][0], path) for image in images])
+        if shown := [n for n, (_, faces) in enumerate(batch) if 0 in faces]:
+            landmarks = torch.stack([batch[n][1][0] for n in shown])
+            yield [start + n for n in shown], [[images[n] for n in shown] for images in files], landmarks
+        start += len(batch)
+    for path, reader in zip(others, readers, strict=True):
+        if next(reader, None) is not None:
+            raise BadFile(f"{path} has more frames than {original}. They must match frame for frame.")
+
+
+class Comparison:
+    """One swapped file beside its original, and beside the controls that the given files allow."""
+
+    def __init__(
+        self, original: Path, swapped: Path, source: Path | None, true_swap: Path | None, experts: Experts
+    ) -> None:
+        for path in filter(None, (original, swapped, source, true_swap)):
+            check_input(path)
+        self.source = Seen.by(experts, next(main_faces(source, SIZE, experts)).images[:1]) if source else None
+        self.kept: dict[str, list[Tensor]] = defaultdict(list)  # small things about each frame, by name
+        tables = []
+        for numbers, files, landmarks in _in_step(original, [swapped, *filter(None, [true_swap])], experts):
+            tables += self._measure(numbers, files, landmarks, experts)
+        self.faces = pd.concat(tables, ignore_index=True).assign(pair=str(swapped))
+        if not self.get("found").any():
+            raise BadFile(f"No face was found in {swapped} where {original} has one.")
+        frames, drift = self.get("frame"), self.get("drift")
+        if len(frames) > 2:
+            unbroken = frames[2:] - frames[:-2] == 2
+            shake = pd.Series(metrics.jitter(drift)[unbroken].numpy(), frames[1:-1][unbroken].numpy())
+            self.faces["jitter_percent"] = self.faces["frame"].map(shake).where(self.faces["condition"] == SWAP)
+
+    def get(self, name: str) -> Tensor:
+        return torch.cat(self.kept[name])
+
+    def _measure(
+        self, numbers: list[int], files: list[list[np.ndarray]], landmarks: Tensor, experts: Experts
+    ) -> Iterator[pd.DataFrame]:
+        # Every file is cut with the original's landmarks, so the crop itself adds no difference.
+        original, swapped, *ideal = (Faces.cut(images, landmarks, SIZE) for images in files)
+        conditions = {SWAP: swapped.images, NO_SWAP: original.images}
+        if ideal:
+            face = experts.parse(original.images)[:, 1:7].sum(1, keepdim=True) > 0.5
+            conditions[TRUE_SWAP], masks = measure.blend_true_swap(ideal[0], original, face.float())
+        seen = {name: Seen.by(experts, images) for name, images in conditions.items()}
+        target, eyes = seen[NO_SWAP], landmarks[:, 36:48].unflatten(1, (2, 6))
+        opening = (eyes[:, :, 1:3] - eyes[:, :, [5, 4]]).norm(dim=-1).mean(-1) / (eyes[:, :, 0] - eyes[:, :, 3]).norm(
+            dim=-1
+        )
+        (before, _), (after, found) = (find.follow(images, landmarks, experts) for images in files[:2])
+
+        for name, one in [*seen.items(), (CONSTANT_GAZE, None)]:
+            if one is None:  # the error of eyes that never turn in the head
+                stare = angle_between(target.head_deg, target.gaze_deg)
+                columns = {"gaze_error_deg": stare, "eye_in_head_error_deg": stare}
+            else:
+                columns = measure.against_target(one, target)
+                columns |= measure.against_source(one, self.source, target) if self.source else {}
+                if ideal:
+                    columns |= measure.against_true_swap(one.images, conditions[TRUE_SWAP], masks, original.landmarks)
+                self.kept[f"{name} identity"].append(one.identity)
+                self.kept[f"{name} features"].append(experts.distribution_features(one.images))
+                self.kept[f"{name} gaze"].append(turn_gaze(one.gaze_deg, original.matrices))
+            for metric in (metric for metric in columns if metric.startswith(("gaze", "eye_"))):
+                columns[metric] = columns[metric].where(opening.mean(1) > SHUT, torch.nan)
+            yield measure.as_table(columns, condition=name, frame=numbers)
+
+        eye_distance = (landmarks[:, 68] - landmarks[:, 69]).norm(dim=-1)[:, None, None]
+        self.kept["drift"].append(100 * (after - before)[:, KEYPOINTS] / eye_distance)
+        for name, values in {
+            "frame": torch.tensor(numbers),
+            "found": found,
+            "pupils": landmarks[:, PUPILS],
+        }.items():
+            self.kept[name].append(values)
+
+
+def evaluate(
+    original: str | Path,
+    swapped: str | Path,
+    source: str | Path | None = None,
+    out: str | Path | None = None,
+    experts: Experts | None = None,
+) -> dict[str, Any]:
+    """Each metric's mean over the frames that show the main face, and the controls' under "controls".
+
+    Gaze is not scored where the original's eyes are shut; a metric with no frame to score is None.
+    `out` is a folder for a table of frames, a figure, and both files side by side with their gaze drawn on.
+    """
+    original, swapped, source = Path(original), Path(swapped), Path(source) if source else None
+    with ExitStack() as stack:
+        inputs = filter(None, (original, swapped, source))
+        draft = stack.enter_context(whole_output(out, inputs, folder=True)) if out else None
+        experts = experts or Experts()
+        comparison = Comparison(original, swapped, source, None, experts)
+        if draft:
+            _draw(comparison, original, swapped, draft)
+    faces = comparison.faces
+    means = faces.groupby("condition")[[name for name in measure.JUDGES if name in faces]].mean().round(4)
+    own = faces[faces["condition"] == SWAP]
+    return {
+        **{name: None if pd.isna(value) else value for name, value in means.loc[SWAP].to_dict().items()},
+        "frames": len(own),
+        "frames_with_eyes_shut": int(own["gaze_error_deg"].isna().sum()),
+        "frames_with_face_lost": int((~comparison.get("found")).sum()),
+        "controls": {name: row.dropna().to_dict() for name, row in means.drop(SWAP).iterrows()},
+        "experts": dict(experts.names),
+    }
+
+
+def _draw(comparison: Comparison, original: Path, swapped: Path, out: Path) -> None:
+    from minifs.viz import gaze, save_figure
+
+    faces, frames = comparison.faces, comparison.get("frame")
+    faces[faces["condition"] == SWAP].drop(columns=["condition", "pair"]).round(4).to_csv(
+        out / "frames.csv", index=False
+    )
+    gazes = {"original": comparison.get(f"{NO_SWAP} gaze"), "swap": comparison.get(f"{SWAP} gaze")}
+    pupils, rows = comparison.get("pupils"), {number: row for row, number in enumerate(frames.tolist())}
+
+    def side_by_side() -> Iterator[np.ndarray]:
+        for number, (before, after) in enumerate(zip(read_frames(original)[0], read_frames(swapped)[0], strict=True)):
+            sides = [before, _like(after, before, swapped)]
+            if (row := rows.get(number)) is not None:
+                sides = [gaze.draw_gaze(side, pupils[row], gazes["original"][row], gaze.TRUE) for side in sides]
+                sides[1] = gaze.draw_gaze(sides[1], pupils[row], gazes["swap"][row], gaze.READ)
+            yield caption(np.hstack(sides))
+
+    if is_video(original):
+        video = Video(original)
+        timed = zip(side_by_side(), progress_bar(video, video.count, "gaze.mp4"), strict=True)
+        rewrite_video(out / "gaze.mp4", (Frame(image, frame.time, frame.duration) for image, frame in timed), video)
+        shut = torch.tensor(faces["gaze_error_deg"][faces["condition"] == SWAP].isna().to_numpy())
+        save_figure(gaze.over_time(frames / float(video.fps), gazes, shut), out / "gaze.png")
+    else:
+        write_image(out / "gaze.png", next(side_by_side()))

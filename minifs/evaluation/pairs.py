@@ -1,0 +1,106 @@
+"""Score a whole list of swaps that another tool made, and write the fixed test pairs for it to swap."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from minifs import UserError, metrics
+from minifs.avatars import portraits, true_swap
+from minifs.evaluation import measure
+from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
+from minifs.evaluation.files import Comparison
+from minifs.evaluation.measure import NO_SWAP, SWAP, TRUE_SWAP
+from minifs.experts import Experts
+from minifs.faces.track import progress_bar
+from minifs.geometry import to_uint8
+from minifs.media.files import check_input, whole_output
+from minifs.media.images import write_image
+
+MOST_PAIRS_BYTES = 50_000_000
+
+
+def write_test_pairs(out: str | Path, count: int = 100, size: int = 256) -> Path:
+    """Write `original/`, `source/` and `true_swap/`, and a `pairs.csv` that expects a tool's work in `swapped/`."""
+    with whole_output(out, folder=True) as draft:
+        for n, (source, target) in enumerate(progress_bar(unseen_pairs(count), count, out)):
+            scene = target_scene(target, 0)
+            scenes = {
+                "original": scene,
+                "source": source_scene(source),
+                "true_swap": true_swap(scene, source),
+            }
+            for name, image in zip(scenes, to_uint8(portraits(list(scenes.values()), size)[0].images), strict=True):
+                write_image(draft / name / f"{n}.png", image)
+        columns = {name: [f"{name}/{n}.png" for n in range(count)] for name in (*scenes, "swapped")}
+        pd.DataFrame(columns).to_csv(draft / "pairs.csv", index=False)
+    return Path(out) / "pairs.csv"
+
+
+def read_pairs(path: Path) -> list[dict[str, Path]]:
+    """The rows of a table with columns `original` and `swapped`, and perhaps `source` and `true_swap`."""
+    if check_input(path).stat().st_size > MOST_PAIRS_BYTES:
+        raise UserError(f"{path} is over the limit of {MOST_PAIRS_BYTES // 10**6} MB for a list of pairs.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    for top, line in enumerate(lines[:20]):  # a title may stand above the header
+        for delimiter in ",;\t|":
+            header = [
+                name.strip().lower().replace(" ", "_") for name in next(csv.reader([line], delimiter=delimiter), [])
+            ]
+            if {"original", "swapped"} <= set(header):
+                return _pair_rows(path, header, csv.reader(lines[top + 1 :], delimiter=delimiter), top + 2)
+    raise UserError(f"{path} needs a header with the columns original and swapped; source and true_swap are optional.")
+
+
+def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> list[dict[str, Path]]:
+    columns, rows = [name for name in ("original", "swapped", "source", "true_swap") if name in header], []
+    if twice := [name for name in columns if header.count(name) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]}.")
+    for line, cells in enumerate(table, first_line):
+        row = dict(zip(header, (cell.strip().replace("\\", "/") for cell in cells), strict=False))
+        if any(row.values()):
+            for name in columns:
+                if not row.get(name) or not (path.parent / row[name]).is_file():
+                    raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')!r} is not a file.")
+            rows.append({name: path.parent / row[name] for name in columns})
+    if not rows:
+        raise UserError(f"{path} lists no pairs.")
+    return rows
+
+
+def evaluate_pairs(path: str | Path, out: str | Path | None = None, experts: Experts | None = None) -> pd.DataFrame:
+    """Score the files that a table lists, as `score` does a swapper. Its paths count from its own folder.
+
+    `out` is a folder for the result, as `scores.csv`.
+    """
+    if out:
+        with whole_output(out, [path], folder=True) as draft:
+            table = evaluate_pairs(path, None, experts)
+            table.to_csv(draft / "scores.csv", index=False)
+        return table
+    rows, experts = read_pairs(Path(path)), experts or Experts()
+    done = [
+        Comparison(row["original"], row["swapped"], row.get("source"), row.get("true_swap"), experts)
+        for row in progress_bar(rows, len(rows), path)
+    ]
+    sources = {row["source"].resolve(): one.source for row, one in zip(rows, done, strict=True) if one.source}
+    conditions = [name for name in (SWAP, NO_SWAP, TRUE_SWAP) if f"{name} features" in done[0].kept]
+    if len(sources) > 1:  # the gallery is the table's own sources
+        gallery, places = (
+            torch.cat([seen.identity for seen in sources.values()]),
+            {p: n for n, p in enumerate(sources)},
+        )
+        for row, one in zip(rows, done, strict=True):
+            for name in conditions:
+                hits = metrics.identity_retrieval(
+                    one.get(f"{name} identity"), gallery, torch.tensor(places[row["source"].resolve()])
+                )
+                one.faces.loc[one.faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
+    features = {name: torch.cat([one.get(f"{name} features") for one in done]) for name in conditions}
+    summary = measure.summarise(pd.concat([one.faces.assign(pair=n) for n, one in enumerate(done)], ignore_index=True))
+    return pd.concat([summary, measure.distribution_rows(features, experts)], ignore_index=True)

@@ -1,0 +1,91 @@
+"""Two optimisers that torch lacks: DeepFaceLab's AdaBelief, and Muon for convolutions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minifs import devices
+
+
+class AdaBelief(torch.optim.Optimizer):
+    """m ← β₁m + (1 - β₁)g;  s ← β₂s + (1 - β₂)(g - m)²;  w ← w - rate·m / (√s + ε).
+
+    As in DeepFaceLab, there is no bias correction. A step uses up the gradients.
+    """
+
+    def __init__(
+        self,
+        weights: Iterable[Tensor],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+    ) -> None:
+        super().__init__(weights, {"lr": lr, "betas": betas, "eps": eps})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                if not state:
+                    state.update(mean=torch.zeros_like(weight), spread=torch.zeros_like(weight))
+                # A CPU waits on its memory here, so it takes pieces that stay in its cache throughout.
+                pieces = weight.numel() // 2**17 + 1 if weight.is_cpu else 1
+                whole = weight, weight.grad, state["mean"], state["spread"]
+                for w, g, m, s in zip(*(tensor.chunk(pieces) for tensor in whole), strict=True):
+                    m.lerp_(g, 1 - beta1)
+                    g.sub_(m)
+                    s.mul_(beta2).addcmul_(g, g, value=1 - beta2)
+                    w.addcdiv_(m, torch.sqrt(s, out=g).add_(group["eps"]), value=-group["lr"])
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of (B, R, C) near 1 by five Newton-Schulz steps, which are matrix products."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.to(devices.fast_dtype(x.device))
+    for _ in range(5):
+        square = x @ x.mT
+        x = x.baddbmm(square.baddbmm(square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Muon(torch.optim.AdamW):
+    """Keller Jordan's Muon for the hidden layers' weights, and AdamW for the rest.
+
+    A layer's gradient is dominated by a few directions. Muon orthogonalises the momentum, so that the rare
+    directions learn as fast. Its step is scaled to Adam's size, and so one rate serves both.
+    """
+
+    def __init__(self, module: nn.Module, rate: float, weight_decay: float = 0.0) -> None:
+        layers = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+        hidden = [weight for weight in layers if 8 < len(weight) <= 2048 and weight.shape[1] > 8]
+        rest = [weight for weight in module.parameters() if not any(weight is other for other in hidden)]
+        groups = [{"params": hidden, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
+        super().__init__(groups, rate, betas=(0.9, 0.98), fused=True)
+        self._step_supports_amp_scaling = False  # in fp16, gradients must be unscaled and checked first
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            state = self.state[weight]
+            if not state:
+                state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
+            ahead = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9)  # Nesterov's
+            rows = ahead.movedim(1, -1)  # as channels-last weights lie in memory
+            block = 64 if len(rows) % 64 == 0 and weight.ndim > 2 else len(rows)  # the cost grows with its square
+            update = orthogonalise(rows.reshape(len(rows) // block, block, -1))
+            size = 0.2 * max(update.shape[1:]) ** 0.5 * group["lr"]
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=size)
+            weight.grad = None  # AdamW passes over it
+        super().step()

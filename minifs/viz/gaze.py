@@ -1,0 +1,73 @@
+"""See gaze and its error: arrows on faces, magnified eyes, a field of errors, and error over time."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from minifs.geometry import angle_between, gaze_vector
+
+TRUE, READ = "#21e6a1", "#ff5fa2"  # the gaze that should be there, and the gaze that a judge reads
+
+
+def _reach(pupils: Tensor, gaze_deg: Tensor) -> Tensor:
+    """A gaze as seen in the picture: a line twice as long as the eyes are apart, foreshortened."""
+    return 2 * (pupils[0] - pupils[1]).norm() * gaze_vector(gaze_deg)[:2] * torch.tensor([1, -1])
+
+
+def arrows(axes: Sequence[Axes], pupils: Tensor, gaze_deg: Tensor, colour: str = TRUE) -> None:
+    """Draw each face's gaze (N, 2) from its pupils (N, 2, 2), on axes from `show`."""
+    style = {"arrowstyle": "-|>", "color": colour, "lw": 1.3, "shrinkA": 2, "shrinkB": 0, "mutation_scale": 8}
+    for ax, both, gaze in zip(axes, pupils, gaze_deg, strict=False):
+        for pupil in both:
+            tip = (pupil + _reach(both, gaze)).clamp(0, 1)
+            ax.annotate("", tip.tolist(), pupil.tolist(), arrowprops=style).set_in_layout(False)
+
+
+def draw_gaze(frame: np.ndarray, pupils: Tensor, gaze_deg: Tensor, colour: str = TRUE) -> np.ndarray:
+    """A copy of a uint8 frame with arrows from the pupils (2, 2), which are in its pixels."""
+    frame, thickness = frame.copy(), max(round(float((pupils[0] - pupils[1]).norm()) / 40), 1)
+    for pupil in pupils:
+        ends = [(16 * (point - 0.5)).int().tolist() for point in (pupil, pupil + _reach(pupils, gaze_deg))]
+        cv2.arrowedLine(frame, ends[0], ends[1], tuple(bytes.fromhex(colour[1:])), thickness, cv2.LINE_AA, 4, 0.2)
+    return frame
+
+
+def eye_strips(images: Tensor) -> Tensor:
+    """The band of aligned crops that holds the eyes, magnified, for `show`."""
+    size = images.shape[-1]
+    band = images[..., round(0.21 * size) : round(0.43 * size), round(0.17 * size) : round(0.83 * size)]
+    return F.interpolate(band, scale_factor=256 / size, mode="bicubic")
+
+
+def error_field(true_deg: Tensor, read_deg: Tensor, ax: Axes) -> None:
+    """An arrow from each true gaze to the gaze that was read. Eyes that move too little point inwards."""
+    (pitch, yaw), (up, right) = true_deg.T, (read_deg - true_deg).T
+    ax.scatter(yaw, pitch, s=6, color="0.4")
+    ax.quiver(yaw, pitch, right, up, color="C3", angles="xy", scale_units="xy", scale=1, width=0.006)
+    ax.set(xlabel="yaw (°)", ylabel="pitch (°)", aspect="equal")
+
+
+def over_time(seconds: Tensor, gazes: Mapping[str, Tensor], shut: Tensor | None = None) -> Figure:
+    """Yaw, pitch and error through a clip. The first gaze is the reference. Grey bands are shut eyes."""
+    figure, (yaw, pitch, error) = plt.subplots(3, figsize=(8, 4.6), sharex=True, layout="constrained")
+    reference = next(iter(gazes.values()))
+    for n, (name, gaze) in enumerate(gazes.items()):
+        style = {"color": f"C{n - 1}", "lw": 1.2} if n else {"color": "0.2", "lw": 2}
+        yaw.plot(seconds, gaze[:, 1], label=name, **style)  # type: ignore[arg-type]
+        pitch.plot(seconds, gaze[:, 0], **style)  # type: ignore[arg-type]
+        if n:
+            error.plot(seconds, angle_between(gaze, reference), **style)  # type: ignore[arg-type]
+    for ax, label in ((yaw, "yaw (°)"), (pitch, "pitch (°)"), (error, "error (°)")):
+        ax.set_ylabel(label)
+        if shut is not None:
+            ax.fill_between(seconds, 0, 1, shut, color="0.88", step="mid", transform=ax.get_xaxis_transform())
+    error.set(xlabel="seconds", ylim=(0, None))
+    figure.legend(loc="outside upper center", ncols=len(gazes), frameon=False)
+    return figure

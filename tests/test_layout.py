@@ -1,0 +1,50 @@
+"""A module imports only from its own group and those above it, so the package can be read from the top."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import minifs
+
+GROUPS = [
+    "geometry media runs settings devices optimisers models losses stats viz",
+    "avatars experts",
+    "faces",
+    "data swap metrics training",
+    "methods",
+    "evaluation",
+    "studies",
+    "widgets demo cli __main__",
+]
+LEVEL = {name: level for level, group in enumerate(GROUPS) for name in group.split()}
+ROOT = Path(minifs.__file__).parent
+
+
+def imports(path):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_upwards():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        own = LEVEL[path.relative_to(ROOT).with_suffix("").parts[0]]
+        below = [name for name in imports(path) if name[0] == "minifs" and LEVEL.get(name[1], 0) > own]
+        assert not below, path
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.name)
+def test_a_model_needs_only_torch(path):
+    assert {name[0] for name in imports(path)} <= {"torch", *sys.stdlib_module_names}
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, minifs.cli; print(*{'torch', 'numpy', 'pandas', 'cv2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
