@@ -70,9 +70,9 @@ def atlas() -> Tensor:
         -0.6 * ((v - 0.42).abs() < 0.1),
         0.25 * noise(7, 16, 4, TILE),
     ]
-    for height, pattern in zip(heights, patterns, strict=True):
-        facing = (1 - (1 - height.clamp(0, 1)).square()).sqrt()
-        tiles += [(ramp(height, 0, 0.06) * ramp(v, 0.99, 0.95), (0.35 + 0.65 * facing) * (1 + pattern).abs())]
+    for relief, pattern in zip(heights, patterns, strict=True):
+        facing = (1 - (1 - relief.clamp(0, 1)).square()).sqrt()
+        tiles += [(ramp(relief, 0, 0.06) * ramp(v, 0.99, 0.95), (0.35 + 0.65 * facing) * (1 + pattern).abs())]
     return torch.cat([torch.stack(tile) for tile in tiles], 1)
 
 

@@ -51,8 +51,10 @@ def _grain() -> np.ndarray:
 def clutter(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """A picture of anything but a face."""
     centre = rng.uniform(0.05, 0.95, 2) * len(_mosaic())
-    matrix = cv2.getRotationMatrix2D(centre, 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2)))
-    matrix[:, 2] += (width / 2, height / 2) - centre
+    matrix = cv2.getRotationMatrix2D(
+        centre.tolist(), 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2))
+    )
+    matrix[:, 2] = matrix[:, 2] + (width / 2, height / 2) - centre
     picture = cv2.warpAffine(_mosaic(), matrix, (width, height))
     return cv2.transform(picture, np.diag(rng.uniform(0.8, 1.2, 3)))
 

@@ -70,7 +70,7 @@ class Comparison:
             check_input(path)
         self.source = Seen.by(experts, next(main_faces(source, SIZE, experts)).images[:1]) if source else None
         self.kept: dict[str, list[Tensor]] = defaultdict(list)  # small things about each frame, by name
-        tables = []
+        tables: list[pd.DataFrame] = []
         for numbers, files, landmarks in _in_step(original, [swapped, *filter(None, [true_swap])], experts):
             tables += self._measure(numbers, files, landmarks, experts)
         self.faces = pd.concat(tables, ignore_index=True).assign(pair=str(swapped))

@@ -58,7 +58,8 @@ def read_pairs(path: Path) -> list[dict[str, Path]]:
 
 
 def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> list[dict[str, Path]]:
-    columns, rows = [name for name in ("original", "swapped", "source", "true_swap") if name in header], []
+    columns: list[str] = [name for name in ("original", "swapped", "source", "true_swap") if name in header]
+    rows = []
     if twice := [name for name in columns if header.count(name) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}.")
     for line, cells in enumerate(table, first_line):

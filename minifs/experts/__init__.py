@@ -23,7 +23,7 @@ from torch import Tensor
 
 from minifs import UserError, devices
 from minifs.experts import builtin, insight, outside, scan
-from minifs.geometry import transform
+from minifs.geometry import BROWS, transform
 from minifs.models.experts import Expert, FeatureNet, GazeJudge, Landmarker, Outputs
 
 TEACHERS = ("detect", "landmarks", "gaze", "identity", "features", "parse")
@@ -114,7 +114,9 @@ class Experts:
     def locate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """For rough crops already cut to `Landmarker.window`: points in them, and a face's probability."""
         out = _shipped("landmarks", self.device)(windows.to(self.device))
-        return out["landmarks"].cpu(), out["face"].sigmoid().cpu()
+        # An ear or a curl can fool the network's own score, but it cannot say where their eyes and lips are.
+        peak = out["heatmaps"][:, BROWS.start :].amax((2, 3)).mean(1)  # about 0.45 on faces, and 0.2 on the rest
+        return out["landmarks"].cpu(), out["face"].minimum((peak - 0.27) / 0.02).sigmoid().cpu()
 
     def gaze(self, images: Tensor) -> Tensor:
         """The teacher's pitch and yaw in degrees, (N, 2)."""

@@ -1,6 +1,7 @@
 """Load the shipped experts, frozen, and show each the window of the crop that it was trained on."""
 
 from functools import cache
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +23,7 @@ def freeze(run: Run) -> Expert:
     run.load(network)
     for block in network.eval().modules():
         if isinstance(block, nn.Sequential) and len(block) > 1 and isinstance(block[1], nn.BatchNorm2d):
-            block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
+            block[0], block[1] = fuse_conv_bn_eval(cast(nn.Conv2d, block[0]), block[1]), nn.Identity()
     return network.requires_grad_(False)
 
 

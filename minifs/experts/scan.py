@@ -15,7 +15,7 @@ PADDING = 12  # so that a face which fills the frame, or is cut by its edge, sti
 
 def distinct(centres: Tensor, sizes: Tensor, apart: float, most: int = 64) -> list[int]:
     """Of faces in order of merit, those not within `apart` crops of a better one of about their size."""
-    kept, left = [], torch.arange(len(centres))
+    kept, left = list[int](), torch.arange(len(centres))
     while len(left) and len(kept) < most:
         best = int(left[0])
         near = (centres[left] - centres[best]).norm(dim=1) < apart * sizes[left].clamp(min=sizes[best])

@@ -1,0 +1,127 @@
+"""The commands as a user types them."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from minifs import cli
+from minifs.avatars import portraits, random_scene
+from minifs.demo import SOURCE, TARGET
+from minifs.geometry import angle_between, to_uint8
+from minifs.media.images import read_image, write_image
+from minifs.media.marks import is_marked
+from minifs.media.video import Video
+
+
+@pytest.fixture
+def minifs(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder. Gives its exit status, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["minifs", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def answer(minifs):
+    def run(line):
+        status, out, err = minifs(f"{line} --json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return run
+
+
+@pytest.fixture
+def files(tmp_path):
+    images = to_uint8(portraits([random_scene(person, 0, 7, turn=0.3) for person in (TARGET, SOURCE)])[0].images)
+    for name, image in {"target": images[0], "source": images[1], "blank": np.full_like(images[0], 128)}.items():
+        write_image(tmp_path / f"{name}.png", image, synthetic=False)
+
+
+def test_help_lists_the_commands():
+    text = subprocess.check_output([sys.executable, "-m", "minifs", "--help"], text=True)
+    assert all(name in text for name in ("demo", "avatars", "faces", "train", "swap", "evaluate"))
+
+
+def test_faces_reads_the_gaze_that_avatars_labelled(answer, tmp_path):
+    answer("avatars --out set --people 4 --each 3 --size 320 --seed 1")
+    labels, errors = pd.read_csv("set/labels.csv"), []
+    assert len(labels) == 12 and labels["file"][4] == f"{labels['person'][4]}/1.png"
+    for row in labels.itertuples():
+        (face,) = answer(f"faces set/{row.file}")
+        (x0, y0, x1, y1), points = face["box"], np.array(face["keypoints"])
+        assert (points >= (x0, y0)).all() and (points <= (x1, y1)).all() and points[0, 0] < points[1, 0]
+        read, true = [face["gaze_pitch_deg"], face["gaze_yaw_deg"]], [row.gaze_pitch_deg, row.gaze_yaw_deg]
+        errors.append(angle_between(torch.tensor(read), torch.tensor(true)))
+    assert np.median(errors) < 3
+
+
+def test_train_swap_and_evaluate_on_clips(answer, tmp_path):
+    answer("avatars --out clips --people 2 --size 128 --video 0.4")
+    train = "train liae --source clips/0.mp4 --target clips/1.mp4 --out run --preset smoke --set flip=False"
+    assert answer(f"{train} --steps 2")["steps"] == 2 and answer(f"{train} --steps 3")["steps"] == 3
+    assert answer("swap clips/1.mp4 --model run --out swap.mp4")["swapped"] == 10
+    assert [frame.time for frame in Video("swap.mp4")] == [frame.time for frame in Video("clips/1.mp4")]
+    assert is_marked("swap.mp4") and not is_marked("clips/1.mp4")
+    assert answer("evaluate clips/1.mp4 clips/1.mp4")["gaze_error_deg"] == 0
+
+
+def test_the_shipped_model_swaps_a_picture(answer, files):
+    answer("swap target.png --model liae --out swap.png --no-label")
+    changed = (read_image("swap.png") != read_image("target.png")).any(-1)
+    assert 0.03 < changed.mean() < 0.25 and not changed[-30:].any() and is_marked("swap.png")
+    assert answer("evaluate target.png swap.png --source source.png")["nearer_source"] == 1
+
+
+def test_the_default_preset_starts_from_the_shipped_weights(answer):
+    assert answer("train liae --out run --steps 2 --set each=4")["steps"] == 2
+
+
+def test_demo(answer, tmp_path):
+    means = answer("demo --out tour")
+    assert means["swap"]["gaze_error_truth_deg"] < means["constant gaze"]["gaze_error_truth_deg"] / 2
+    assert is_marked("tour/swaps.png") and json.loads((tmp_path / "tour/scores.json").read_text()) == means
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("faces missing.jpg --json", "missing.jpg does not exist"),
+        ("faces blank.png --json", "No face was found in blank.png"),
+        ("faces target.png --experts best", "builtin or insightface"),
+        ("swap blank.png --model liae --out new/a.png", "No face was found in blank.png"),
+        ("swap target.png --model lae --out a.png", "lae is neither"),
+        ("swap target.png --model liae-start --out a.png", "only a pretrained start"),
+        ("swap target.png --model liae --out target.png", "would overwrite the input"),
+        ("swap target.png --model liae --source source.png --out a.png", "takes no source"),
+        ("swap target.png --model liae --out a.png --fast", "--fast"),
+        ("train lia --out run", "Did you mean 'liae'"),
+        ("train liae --out run --set stpes=2", "Did you mean 'steps'"),
+        ("train liae --out run --set out=2", "no setting 'out'"),
+        ("train liae --out run --preset big", "no preset 'big'"),
+        ("train liae --out run --source source.png", "both a source and a target"),
+        ("train liae --out run --source source.png --target blank.png", "blank.png"),
+        ("evaluate target.png", "ORIGINAL and SWAPPED"),
+        ("evaluate target.png gone.png --out report", "gone.png does not exist"),
+        ("evaluate --pairs target.png", "not UTF-8"),
+        ("avatars --out set --size 100000", "--size must be from 16 to 2048"),
+        ("avatars --out set --video 0", "--video must be"),
+        ("avatars --out target.png", "not a folder"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_leaves_nothing(minifs, files, tmp_path, line, cause):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, out, err = minifs(line)
+    assert (status, out) == (2, "") and cause in err and err.count("Error") == 1
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()} == before

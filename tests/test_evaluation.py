@@ -1,0 +1,115 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from minifs import UserError
+from minifs.avatars import Scene, portraits, talking_clip
+from minifs.demo import SOURCE, TARGET
+from minifs.evaluation import evaluate, evaluate_pairs, score, summarise, unseen_pairs, write_test_pairs
+from minifs.evaluation.avatars import PAIRS_VERSION, target_scene
+from minifs.evaluation.pairs import read_pairs
+from minifs.geometry import to_uint8
+from minifs.media.images import write_image
+from minifs.media.marks import is_marked
+from minifs.media.video import Video, write_video
+from minifs.methods import load_swapper
+from minifs.swap import NoSwap
+
+
+def pictures(scenes, size=224):
+    return to_uint8(portraits(scenes, size)[0].images)
+
+
+def values(table):
+    return table.set_index(["condition", "metric"])["value"]
+
+
+def test_the_fixed_list_has_not_changed_without_a_new_version():
+    assert (PAIRS_VERSION, unseen_pairs()[0], unseen_pairs()[-1]) == (1, (1000, 1001), (1198, 1199))
+    assert target_scene(1001, 0).place == 327254605
+
+
+def test_the_controls_say_what_they_should():
+    table = score(NoSwap(), unseen_pairs(16))
+    value = values(table)
+    pd.testing.assert_series_equal(value["swap"], value["no swap"], atol=1e-4)
+    assert value["no swap", "gaze_error_deg"] == value["no swap", "nearer_source"] == 0
+    assert value["true swap", "nearer_source"] > 0.9 and value["true swap", "true_swap_psnr_db"] == pytest.approx(60)
+    assert value["constant gaze", "eye_in_head_error_deg"] > 3 * value["true swap", "eye_in_head_error_deg"]
+    assert value["no swap", "fid_builtin"] < 1e-6 < value["true swap", "fid_builtin"]
+    ranged = table.dropna(subset="low")
+    assert (ranged["low"] <= ranged["value"] + 1e-9).all() and (ranged["value"] <= ranged["high"] + 1e-9).all()
+
+
+def test_the_shipped_pair_swaps_and_keeps_the_gaze():
+    value = values(score(load_swapper("liae"), [(SOURCE, TARGET)], each=40))
+    assert value["swap", "nearer_source"] > 0.9
+    assert value["swap", "true_swap_psnr_db"] > value["no swap", "true_swap_psnr_db"] + 3
+    assert value["swap", "gaze_error_truth_deg"] < 0.4 * value["constant gaze", "gaze_error_truth_deg"]
+
+
+def test_an_interval_over_several_pairs_counts_pairs_and_not_frames():
+    faces = pd.DataFrame({"condition": "swap", "pair": [1] * 50 + [2] * 10, "gaze_error_deg": [1.0] * 50 + [3.0] * 10})
+    row = summarise(faces).iloc[0]
+    assert (row["value"], row["n"]) == (2, 2) and row["high"] == pytest.approx(2 + 12.706, abs=1e-3)
+
+
+def test_turned_eyes_in_a_file_are_measured_in_degrees(tmp_path):
+    for name, image in zip("abc", pictures([Scene(22, (0, -8)), Scene(22, (0, 12)), Scene(20, place=3)]), strict=True):
+        write_image(tmp_path / f"{name}.png", image)
+    assert evaluate(tmp_path / "a.png", tmp_path / "a.png")["gaze_error_deg"] == 0
+    result = evaluate(tmp_path / "a.png", tmp_path / "b.png", tmp_path / "c.png", tmp_path / "report")
+    assert result["gaze_error_deg"] == pytest.approx(20, abs=3.5)
+    assert result["nearer_source"] == 0 and result["identity_to_target"] > 0.85 > result["identity_to_source"]
+    assert is_marked(tmp_path / "report" / "gaze.png")
+
+
+def test_a_video_is_scored_without_its_blinks_and_must_match_frame_for_frame(tmp_path):
+    scenes = [replace(s, actions={"eyeBlink": float(n == 4)}) for n, s in enumerate(talking_clip(22, 0.4))]
+    frames = pictures(scenes)
+    shaken = [np.roll(frame, 2 * (n % 2), 1) for n, frame in enumerate(frames)]
+    clips = {"a": frames, "shaken": shaken, "short": frames[:8], "blank": 0 * frames, "wide": frames[:, :150]}
+    for name, clip in clips.items():
+        write_video(tmp_path / f"{name}.mp4", clip)
+    original = tmp_path / "a.mp4"
+    result = evaluate(original, original, out=tmp_path / "report")
+    assert (result["frames"], result["frames_with_eyes_shut"], result["jitter_percent"]) == (10, 1, 0)
+    assert Video(tmp_path / "report" / "gaze.mp4").count == len(pd.read_csv(tmp_path / "report" / "frames.csv")) == 10
+    assert evaluate(original, tmp_path / "shaken.mp4")["jitter_percent"] > 3
+    for name, message in {"short": "fewer frames", "blank": "No face", "wide": "same view"}.items():
+        with pytest.raises(UserError, match=message):
+            evaluate(original, tmp_path / f"{name}.mp4", out=tmp_path / "none")
+    with pytest.raises(UserError, match="more frames"):
+        evaluate(tmp_path / "short.mp4", original)
+    assert not (tmp_path / "none").exists()
+
+
+def test_another_tools_files_are_scored_with_controls(tmp_path):
+    table = write_test_pairs(tmp_path, 4)
+    with pytest.raises(UserError, match="line 2: the swapped 'swapped/0.png' is not a file"):
+        evaluate_pairs(table)
+    shutil.copytree(tmp_path / "true_swap", tmp_path / "swapped")  # a perfect tool
+    value = values(evaluate_pairs(table))
+    assert value["swap", "identity_retrieval"] == value["swap", "nearer_source"] == 1
+    assert value["no swap", "nearer_source"] == 0
+    assert value["constant gaze", "gaze_error_deg"] > 2 * value["swap", "gaze_error_deg"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "original,swapped\na b.png,out/b.png\n",
+        "\ufeffOriginal;Swapped;Notes\r\n\r\na b.png; out\\b.png;x\r\n;;\r\n",
+        'My swaps\n\nswapped\toriginal\n"out/b.png"\t"a b.png"',
+    ],
+)
+def test_a_list_of_pairs_reads_as_people_save_it(tmp_path, text):
+    (tmp_path / "out").mkdir()
+    expected = {"original": tmp_path / "a b.png", "swapped": tmp_path / "out" / "b.png"}
+    for path in expected.values():
+        path.touch()
+    (tmp_path / "pairs.csv").write_bytes(text.encode())
+    assert read_pairs(tmp_path / "pairs.csv") == [expected]
