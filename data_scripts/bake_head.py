@@ -21,16 +21,7 @@ from minifs.avatars.raster import depth_buffer, rasterise, split_quads, vertex_n
 DATA = Path(sys.argv[1])
 TARGETS = DATA / "mpfb2" / "targets"
 OPPOSITES = {"incr": "decr", "up": "down", "out": "in", "forward": "backward", "convex": "concave"}
-TOO_ODD = (
-    "trans-out",
-    "head-trans",
-    "head-angle",
-    "head-back",
-    "neck-trans",
-    "neck-height",
-    "ear-shape",
-    "push",
-)
+TOO_ODD = ("trans-out", "head-trans", "head-angle", "head-back", "neck-trans", "neck-height", "ear-shape", "push")
 MATERIALS = {"body": SKIN, "helper-r-eye": EYEBALL, "helper-l-eye": EYEBALL, "helper-tongue": MOUTH}
 MATERIALS |= {"helper-upper-teeth": TEETH, "helper-lower-teeth": TEETH}
 

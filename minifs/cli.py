@@ -46,11 +46,7 @@ def demo(out: Folder = Path("out/demo"), as_json: Json = False) -> None:
 
     means = demo(out)
     lines = [f"{name:>14}: {scores['gaze_error_truth_deg']:5.2f}°" for name, scores in means.items()]
-    _print(
-        means,
-        "\n".join(["Gaze error against the truth", *lines, f"Figures and scores are in {out}."]),
-        as_json,
-    )
+    _print(means, "\n".join(["Gaze error against the truth", *lines, f"Figures and scores are in {out}."]), as_json)
 
 
 @app.command()
@@ -77,9 +73,7 @@ def pairs(out: Folder, count: Annotated[int, Option(min=1, max=4500)] = 100, as_
 
     table = write_test_pairs(out, count)
     _print(
-        {"pairs": str(table)},
-        f"Wrote {table}. Put each swap in {out / 'swapped'}, under its original's name.",
-        as_json,
+        {"pairs": str(table)}, f"Wrote {table}. Put each swap in {out / 'swapped'}, under its original's name.", as_json
     )
 
 

@@ -21,26 +21,7 @@ LIPS, INNER_LIPS, PUPILS = slice(48, 60), slice(60, 68), slice(68, 70)
 KEYPOINTS = [68, 69, 30, 48, 54]  # pupils, nose tip, mouth corners
 # The number that each point has in the mirror image.
 MIRROR = [*range(16, -1, -1), *range(26, 16, -1), 27, 28, 29, 30, 35, 34, 33, 32, 31, 45, 44, 43, 42, 47, 46]
-MIRROR += [
-    39,
-    38,
-    37,
-    36,
-    41,
-    40,
-    *range(54, 47, -1),
-    *range(59, 54, -1),
-    64,
-    63,
-    62,
-    61,
-    60,
-    67,
-    66,
-    65,
-    69,
-    68,
-]
+MIRROR += [39, 38, 37, 36, 41, 40, *range(54, 47, -1), *range(59, 54, -1), 64, 63, 62, 61, 60, 67, 66, 65, 69, 68]
 
 # The crop hangs on the eye corners, the base of the nose and the mouth corners. On the pupils it would
 # move with the gaze, and hide the very thing that we measure.
@@ -160,10 +141,7 @@ def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
     """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
     fine = size * min(max(round(float(matrix[:, 0].norm()) / size + 0.2), 1), 8)
-    to_frame, flags = (
-        to_opencv(matrix.double().cpu().numpy(), (fine, fine)),
-        cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-    )
+    to_frame, flags = (to_opencv(matrix.double().cpu().numpy(), (fine, fine)), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     picture = cv2.warpAffine(frame, to_frame, (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
 

@@ -16,11 +16,7 @@ class AdaBelief(torch.optim.Optimizer):
     """
 
     def __init__(
-        self,
-        weights: Iterable[Tensor],
-        lr: float,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-6,
+        self, weights: Iterable[Tensor], lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-6
     ) -> None:
         super().__init__(weights, {"lr": lr, "betas": betas, "eps": eps})
 

@@ -69,12 +69,7 @@ class Run:
     def create(cls, folder: Path, method: str, settings: Settings, inputs: Mapping[str, str], hardware: str) -> Self:
         """Write the settings of a run that starts or goes on. `check_folder` says whether it may."""
         provenance = {"minifs": __version__, "commit": commit(), "hardware": hardware}
-        header = {
-            "method": method,
-            "settings": asdict(settings),
-            "inputs": dict(inputs),
-            "provenance": provenance,
-        }
+        header = {"method": method, "settings": asdict(settings), "inputs": dict(inputs), "provenance": provenance}
         write_file(folder / SETTINGS, json.dumps({"format": FORMAT, **header}, indent=1).encode())
         return cls(folder)
 
@@ -149,11 +144,7 @@ class Run:
         half = {key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()}
         if not all(value.isfinite().all() for value in half.values()):
             raise UserError(f"The weights in {self.folder} are too large for half precision.")
-        made = {
-            "command": command,
-            "steps": self.step,
-            "training_seconds": round(self.state()[1]["seconds"], 1),
-        }
+        made = {"command": command, "steps": self.step, "training_seconds": round(self.state()[1]["seconds"], 1)}
         header = self.header | {"provenance": made | self.provenance}
         write_file(into / name / SETTINGS, json.dumps(header, indent=1).encode() + b"\n")
         write_tensors(into / name / WEIGHTS, half, step=self.step)

@@ -35,13 +35,7 @@ def count(module):
 def test_parameter_counts():
     with torch.device("meta"):
         paper, laptop, default = PRESETS["paper"].network(), PRESETS["laptop"].network(), LIAE()
-    assert [count(part) for part in paper.children()] == [
-        4_306_560,
-        19_933_440,
-        19_933_440,
-        30_981_900,
-        7_221_215,
-    ]
+    assert [count(part) for part in paper.children()] == [4_306_560, 19_933_440, 19_933_440, 30_981_900, 7_221_215]
     assert count(paper) == count(default) == 82_376_555
     assert count(laptop) < 2_100_000
 

@@ -390,11 +390,7 @@ class MakesFolder:
         ("page.safetensors", lambda path: path.write_text("<html>"), "damaged"),
         ("list.pth", lambda path: torch.save([torch.zeros(1)], path), "named tensors"),
         ("other.pth", lambda path: torch.save({"weight": torch.zeros(1)}, path), "another network"),
-        (
-            "code.pkl",
-            lambda path: torch.save({"a": MakesFolder(path.with_name("ran"))}, path),
-            "named tensors",
-        ),
+        ("code.pkl", lambda path: torch.save({"a": MakesFolder(path.with_name("ran"))}, path), "named tensors"),
     ],
 )
 def test_a_wrong_file_says_what_to_fetch(tmp_path, option, source, name, make, cause):

@@ -101,10 +101,7 @@ def test_a_video_keeps_its_frames_and_the_swap_its_person(tmp_path, experts):
 
 def test_a_video_keeps_its_sound(tmp_path, experts):
     with av.open(str(tmp_path / "a.mov"), "w") as output:
-        pictures, sound = (
-            output.add_stream("libx264", 25, width=240, height=120),
-            output.add_stream("aac", 8000),
-        )
+        pictures, sound = (output.add_stream("libx264", 25, width=240, height=120), output.add_stream("aac", 8000))
         silence = av.AudioFrame.from_ndarray(np.zeros((2, 8000), np.float32), "fltp", "stereo")
         silence.rate = 8000
         output.mux(pictures.encode(av.VideoFrame.from_ndarray(scene(ann=(60, 60)))) + pictures.encode(None))

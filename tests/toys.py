@@ -56,10 +56,7 @@ class GAN(Recipe):
         }
 
     def batch(self, step):
-        return {
-            "noise": torch.randn(self.settings.batch, 2, 6, 6),
-            "real": torch.rand(self.settings.batch, 3, 6, 6),
-        }
+        return {"noise": torch.randn(self.settings.batch, 2, 6, 6), "real": torch.rand(self.settings.batch, 3, 6, 6)}
 
     def losses(self, batch, optimiser):
         if optimiser == "generator":
@@ -77,12 +74,7 @@ def on_two_processes(*command):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launch = [
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
+    launch = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     subprocess.run([sys.executable, "-m", *launch, *map(str, command)], check=True, timeout=300)
 
 

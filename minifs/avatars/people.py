@@ -12,34 +12,16 @@ from minifs.avatars.raster import ramp
 from minifs.geometry import ANCHORS
 
 # Colours are written in sRGB, and mixed and lit in linear light.
-SKIN_TONES = [
-    (230, 196, 180),
-    (220, 180, 158),
-    (204, 161, 133),
-    (182, 136, 106),
-    (150, 107, 80),
-    (112, 78, 59),
-]
+SKIN_TONES = [(230, 196, 180), (220, 180, 158), (204, 161, 133), (182, 136, 106), (150, 107, 80), (112, 78, 59)]
 SKIN_TONES += [(76, 53, 43)]
 HAIR_COLOURS = [(200, 168, 118), (150, 112, 72), (128, 72, 42), (86, 60, 42), (54, 40, 32), (30, 26, 26)]
 IRIS_COLOURS = [(112, 142, 168), (118, 134, 136), (104, 120, 80), (122, 92, 52), (80, 50, 30), (44, 29, 22)]
 CUTS = ("shaved", "short", "fringe", "parted", "curls")
 # How far a feature varies between people, where 1 is the most that MakeHuman allows.
-SPREAD = {
-    "forehead-nubian": 0.08,
-    "neck-scale-vert": 0.06,
-    "forehead-scale": 0.15,
-    "ear-trans": 0.15,
-    "asym": 0.2,
-}
+SPREAD = {"forehead-nubian": 0.08, "neck-scale-vert": 0.06, "forehead-scale": 0.15, "ear-trans": 0.15, "asym": 0.2}
 SPREAD |= {"head-scale": 0.18, "mouth-trans": 0.2, "nose-trans": 0.22, "chin-height": 0.22, "eye-trans": 0.28}
 # MakeHuman's average face is slighter than the average of photographed adults.
-FULLER = {
-    "mouth-scale-horiz-incr": 0.45,
-    "chin-height-incr": 0.3,
-    "chin-width-incr": 0.2,
-    "eye-scale-incr": 0.15,
-}
+FULLER = {"mouth-scale-horiz-incr": 0.45, "chin-height-incr": 0.3, "chin-width-incr": 0.2, "eye-scale-incr": 0.15}
 
 
 @dataclass(frozen=True)

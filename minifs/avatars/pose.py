@@ -46,12 +46,7 @@ def _actions(scenes: list[Scene], eye_in_head_deg: Tensor) -> Tensor:
             raise UserError(f"There is no facial action '{unknown.pop()}'. Choose from: {', '.join(names)}.")
         emotion = EMOTIONS[scene.emotion]
         row = {name: scene.intensity * emotion.get(name, 0) + scene.actions.get(name, 0) for name in names}
-        row |= {
-            "eyeLookUp": pitch / 22,
-            "eyeLookDown": -pitch / 30,
-            "eyeLookLeft": -yaw / 45,
-            "eyeLookRight": yaw / 45,
-        }
+        row |= {"eyeLookUp": pitch / 22, "eyeLookDown": -pitch / 30, "eyeLookLeft": -yaw / 45, "eyeLookRight": yaw / 45}
         for name in ("eyeLookUp", "eyeLookDown", "eyeWide", "eyeSquint"):
             row[name] *= 1 - min(row["eyeBlink"], 1)
         rows.append(list(row.values()))

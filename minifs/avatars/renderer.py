@@ -14,19 +14,7 @@ from minifs.avatars.raster import depth_buffer, rasterise, split_quads
 from minifs.avatars.scenes import EMOTIONS, Scene
 from minifs.avatars.skin import paint
 from minifs.avatars.veils import atlas
-from minifs.geometry import (
-    PARTS,
-    Faces,
-    align,
-    compose,
-    gaze_angles,
-    invert,
-    sample,
-    transform,
-    turn_gaze,
-    warp,
-    zoom,
-)
+from minifs.geometry import PARTS, Faces, align, compose, gaze_angles, invert, sample, transform, turn_gaze, warp, zoom
 
 PIXELS_AT_ONCE = 1 << 18  # small enough to stay in the processor's cache
 

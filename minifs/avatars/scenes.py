@@ -14,20 +14,8 @@ from minifs.geometry import gaze_angles, gaze_vector
 # The seven basic emotions as facial actions, after the Facial Action Coding System's prototypes.
 EMOTIONS: dict[str, dict[str, float]] = {
     "neutral": {},
-    "happiness": {
-        "mouthSmile": 1.0,
-        "cheekSquint": 0.5,
-        "eyeSquint": 0.2,
-        "mouthUpperUp": 0.3,
-        "jawOpen": 0.14,
-    },
-    "sadness": {
-        "browInnerUp": 0.9,
-        "browDown": 0.3,
-        "mouthFrown": 0.45,
-        "mouthShrugLower": 0.25,
-        "eyeBlink": 0.1,
-    },
+    "happiness": {"mouthSmile": 1.0, "cheekSquint": 0.5, "eyeSquint": 0.2, "mouthUpperUp": 0.3, "jawOpen": 0.14},
+    "sadness": {"browInnerUp": 0.9, "browDown": 0.3, "mouthFrown": 0.45, "mouthShrugLower": 0.25, "eyeBlink": 0.1},
     "surprise": {"browInnerUp": 0.8, "browOuterUp": 0.9, "eyeWide": 0.7, "jawOpen": 0.45},
     "fear": {
         "browInnerUp": 0.9,
@@ -38,13 +26,7 @@ EMOTIONS: dict[str, dict[str, float]] = {
         "jawOpen": 0.24,
     },
     "anger": {"browDown": 1.0, "eyeSquint": 0.5, "eyeWide": 0.25, "mouthPress": 0.7, "noseSneer": 0.2},
-    "disgust": {
-        "noseSneer": 0.9,
-        "mouthUpperUp": 0.6,
-        "browDown": 0.5,
-        "cheekSquint": 0.4,
-        "mouthFrown": 0.2,
-    },
+    "disgust": {"noseSneer": 0.9, "mouthUpperUp": 0.6, "browDown": 0.5, "cheekSquint": 0.4, "mouthFrown": 0.2},
 }
 # Shapes that the mouth makes in speech: ah, ee, oh, oo, m, f, s.
 VISEMES: list[dict[str, float]] = [
@@ -56,16 +38,7 @@ VISEMES: list[dict[str, float]] = [
     {"jawOpen": 0.06, "mouthRollLower": 0.45, "mouthUpperUp": 0.3},
     {"jawOpen": 0.05, "mouthLowerDown": 0.45, "mouthUpperUp": 0.3},
 ]
-TICS = (
-    "browDown",
-    "browInnerUp",
-    "browOuterUp",
-    "eyeSquint",
-    "eyeWide",
-    "mouthSmile",
-    "mouthLeft",
-    "mouthRight",
-)
+TICS = ("browDown", "browInnerUp", "browOuterUp", "eyeSquint", "eyeWide", "mouthSmile", "mouthLeft", "mouthRight")
 
 
 @dataclass(frozen=True)
@@ -79,11 +52,7 @@ class Scene:
     style: int | None = None  # whose hair, glasses and clothes to wear; None is the person's own
     place: int = 0  # the light and the room
     holding: str | None = None  # one of THINGS
-    held_at: tuple[float, float, float] = (
-        0.0,
-        -7.0,
-        0.0,
-    )  # its top's x and y in cm from the eyes, and its tilt
+    held_at: tuple[float, float, float] = (0.0, -7.0, 0.0)  # its top's x and y in cm from the eyes, and its tilt
     shift_cm: tuple[float, float] = (0.0, 0.0)  # of the head in the picture
 
     @property

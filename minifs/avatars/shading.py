@@ -101,10 +101,7 @@ def eyes(posed: Posed, scene: Tensor, points: Tensor, light: Tensor, blur: Tenso
     depth = (across * gaze[:, :2]).sum(1) / gaze[:, 2].clamp(min=0.2)
     radius, angle = (across.square().sum(1) + depth.square()).sqrt(), across[:, 1].atan2(across[:, 0])
     number = torch.tensor([who.number % 97 for who in posed.people])[scene]
-    size, pupil = (
-        0.555 + 0.0007 * number,
-        0.27 - 0.07 * stacked(posed.places, "colours").sum((1, 2))[scene] / 3,
-    )
+    size, pupil = (0.555 + 0.0007 * number, 0.27 - 0.07 * stacked(posed.places, "colours").sum((1, 2))[scene] / 3)
     fibres = 1 + 0.22 * (23 * angle + number + 2 * (9 * angle).sin()).sin() * ramp(blur, 0.15, 0.04)
     iris = stacked(posed.people, "iris").T[:, scene] * fibres * (1.15 - 0.85 * ramp(radius, 0.72 * size, size))
     iris = iris * (1 + torch.tensor([[0.5], [0.15], [-0.3]]) * ramp(radius, 0.42, 0.22))

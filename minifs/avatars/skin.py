@@ -116,10 +116,7 @@ def paint(number: int) -> Tensor:
         "pores": 0.022 + 0.02 * who.age,
         "freckles": 0.04 + 0.4 * fair * (rng.uniform() < 0.25),
     }
-    blood = {
-        "flush": rng.uniform(0.08, 0.4) * (0.3 + 0.7 * fair),
-        "lips": (0.35 + 0.35 * fair) * (1 + make_up),
-    }
+    blood = {"flush": rng.uniform(0.08, 0.4) * (0.3 + 0.7 * fair), "lips": (0.35 + 0.35 * fair) * (1 + make_up)}
     seeds = rng.integers(1 << 30, size=2).tolist()
     pigments = torch.stack([0.035 * noise(seeds[0], 14, 14), 0.03 * noise(seeds[1], 36, 36)])
     for pigment, amounts in zip(pigments, (melanin, blood), strict=True):

@@ -54,22 +54,12 @@ def atlas() -> Tensor:
         tiles += [(torch.maximum(frame, glint), (1 + 0.25 * y).clamp(min=0.5) + 4 * (1 - frame) * (lens < 1))]
 
     fingers = [((0.37 + 0.085 * i, 0.5), (0.3 + 0.125 * i, 0.1 + 0.035 * abs(i - 1.2) ** 1.6), 0.046) for i in range(4)]
-    hand = [
-        *fingers,
-        ((0.4, 0.72), (0.17, 0.48), 0.052),
-        ((0.5, 0.58), (0.5, 0.7), 0.18),
-        ((0.5, 0.7), (0.5, 1), 0.13),
-    ]
+    hand = [*fingers, ((0.4, 0.72), (0.17, 0.48), 0.052), ((0.5, 0.58), (0.5, 0.7), 0.18), ((0.5, 0.7), (0.5, 1), 0.13)]
     microphone = [((0.5, 0.2), (0.5, 0.24), 0.13), ((0.5, 0.3), (0.5, 1), 0.065)]
     heights = [torch.stack([_stroke(points, *rod) for rod in rods]).amax(0) for rods in (hand, microphone)]
     heights += [torch.minimum(1 - (u - 0.5).abs() / (0.24 - 0.07 * v), 12 * (0.33 - (v - 0.42).abs()))]
     heights += [40 * torch.minimum(0.2 - (u - 0.5).abs(), 0.42 - (v - 0.5).abs())]
-    patterns = [
-        0.03 * curls,
-        0.4 * curls * (v < 0.33),
-        -0.6 * ((v - 0.42).abs() < 0.1),
-        0.25 * noise(7, 16, 4, TILE),
-    ]
+    patterns = [0.03 * curls, 0.4 * curls * (v < 0.33), -0.6 * ((v - 0.42).abs() < 0.1), 0.25 * noise(7, 16, 4, TILE)]
     for relief, pattern in zip(heights, patterns, strict=True):
         facing = (1 - (1 - relief.clamp(0, 1)).square()).sqrt()
         tiles += [(ramp(relief, 0, 0.06) * ramp(v, 0.99, 0.95), (0.35 + 0.65 * facing) * (1 + pattern).abs())]

@@ -16,22 +16,11 @@ from minifs.media.images import write_image
 from minifs.media.video import write_video
 
 FPS = 25
-LIMITS = {
-    "people": (1, 10_000),
-    "each": (1, 100_000),
-    "size": (16, 2048),
-    "seed": (0, 2**31),
-    "video": (0.04, 3600),
-}
+LIMITS = {"people": (1, 10_000), "each": (1, 100_000), "size": (16, 2048), "seed": (0, 2**31), "video": (0.04, 3600)}
 
 
 def write_avatars(
-    out: str | Path,
-    people: int = 4,
-    each: int = 8,
-    size: int = 256,
-    seed: int = 0,
-    video: float | None = None,
+    out: str | Path, people: int = 4, each: int = 8, size: int = 256, seed: int = 0, video: float | None = None
 ) -> Path:
     """Write `<person>/<n>.png`, or with `video` seconds `<person>.mp4`, and `labels.csv`, whose path it returns.
 

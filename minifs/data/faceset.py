@@ -60,10 +60,7 @@ class FaceSet:
         stored = self.stored(index)
         matrices = align(stored.landmarks) if jitter is None else compose(align(stored.landmarks), jitter)
         landmarks = transform(stored.landmarks, invert(matrices))
-        images, spare = (
-            stored.images,
-            float(matrices[..., 0].norm(dim=-1).mean()) * stored.images.shape[-1] / size,
-        )
+        images, spare = (stored.images, float(matrices[..., 0].norm(dim=-1).mean()) * stored.images.shape[-1] / size)
         if spare > 1.5:  # read coarsely, a finer set would alias
             images = F.interpolate(images, round(images.shape[-1] / spare), mode="bilinear", antialias=True)
         return Faces(warp(images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)

@@ -34,13 +34,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
     if (path / "faceset.json").exists():
         return FaceSet(path)
     files = {file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)}
-    recipe = [
-        FORMAT,
-        MARGIN,
-        size,
-        experts.fingerprint,
-        [(name, digest(file)) for name, file in files.items()],
-    ]
+    recipe = [FORMAT, MARGIN, size, experts.fingerprint, [(name, digest(file)) for name, file in files.items()]]
     folder = cache_folder() / f"footage-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]}"
     if folder.exists():
         faces = FaceSet(folder)

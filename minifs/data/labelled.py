@@ -43,10 +43,7 @@ def _stray(jitter: Jitter, face: Tensor) -> Tensor:
     """Matrices (N, 2, 3) from a strayed crop to the aligned one. Where `face` is false, they miss it."""
     n = len(face)
     amount = torch.rand(n).sqrt()  # many crops are nearly right, as they are in use
-    scale, shift = (
-        amount * uniform(-1, 1, n) * jitter.scale,
-        amount[:, None] * uniform(-1, 1, n, 2) * jitter.shift,
-    )
+    scale, shift = (amount * uniform(-1, 1, n) * jitter.scale, amount[:, None] * uniform(-1, 1, n, 2) * jitter.shift)
     roll = jitter.roll_deg * (0.5 * torch.randn(n)).clamp(-1.3, 1.3)
     kind = torch.randint(5, (n,)).masked_fill(face, -1)  # too near, too far, beside, upside down, nowhere near
     scale = torch.where(kind == 0, uniform(-1.6, -0.75, n), torch.where(kind == 1, uniform(0.8, 1.3, n), scale))

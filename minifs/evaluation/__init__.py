@@ -5,13 +5,4 @@ from minifs.evaluation.files import evaluate
 from minifs.evaluation.measure import summarise, wide
 from minifs.evaluation.pairs import evaluate_pairs, write_test_pairs
 
-__all__ = [
-    "Trial",
-    "evaluate",
-    "evaluate_pairs",
-    "score",
-    "summarise",
-    "unseen_pairs",
-    "wide",
-    "write_test_pairs",
-]
+__all__ = ["Trial", "evaluate", "evaluate_pairs", "score", "summarise", "unseen_pairs", "wide", "write_test_pairs"]

@@ -118,8 +118,5 @@ def score(
     trial = Trial.of(pairs or unseen_pairs(), each, swapper.size, experts)
     conditions = {SWAP: trial.swap(swapper)} | trial.controls()
     features = {name: trial.experts.distribution_features(images) for name, images in conditions.items()}
-    tables = [
-        measure.summarise(trial.measure(conditions)),
-        measure.distribution_rows(features, trial.experts),
-    ]
+    tables = [measure.summarise(trial.measure(conditions)), measure.distribution_rows(features, trial.experts)]
     return pd.concat(tables, ignore_index=True).assign(pairs_version=PAIRS_VERSION)

@@ -44,11 +44,7 @@ def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Ex
         group = crowd[start : start + 16]
         faces, truth = render([replace(target_scene(p, n), style=p + 1 + n) for p in group for n in range(each)], size)
         images, true_pupils = faces.images, faces.landmarks[:, PUPILS]
-        judged, face, (landmarks, _) = (
-            experts.judge(images),
-            experts.face_judge(images),
-            experts.landmarks(images),
-        )
+        judged, face, (landmarks, _) = (experts.judge(images), experts.face_judge(images), experts.landmarks(images))
         eye_distance = (true_pupils[:, 0] - true_pupils[:, 1]).norm(dim=-1)
         rest = head_model().points(head_model().rest)
         columns = {

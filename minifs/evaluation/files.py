@@ -119,11 +119,7 @@ class Comparison:
 
         eye_distance = (landmarks[:, 68] - landmarks[:, 69]).norm(dim=-1)[:, None, None]
         self.kept["drift"].append(100 * (after - before)[:, KEYPOINTS] / eye_distance)
-        for name, values in {
-            "frame": torch.tensor(numbers),
-            "found": found,
-            "pupils": landmarks[:, PUPILS],
-        }.items():
+        for name, values in {"frame": torch.tensor(numbers), "found": found, "pupils": landmarks[:, PUPILS]}.items():
             self.kept[name].append(values)
 
 

@@ -27,11 +27,7 @@ def write_test_pairs(out: str | Path, count: int = 100, size: int = 256) -> Path
     with whole_output(out, folder=True) as draft:
         for n, (source, target) in enumerate(progress_bar(unseen_pairs(count), count, out)):
             scene = target_scene(target, 0)
-            scenes = {
-                "original": scene,
-                "source": source_scene(source),
-                "true_swap": true_swap(scene, source),
-            }
+            scenes = {"original": scene, "source": source_scene(source), "true_swap": true_swap(scene, source)}
             for name, image in zip(scenes, to_uint8(portraits(list(scenes.values()), size)[0].images), strict=True):
                 write_image(draft / name / f"{n}.png", image)
         columns = {name: [f"{name}/{n}.png" for n in range(count)] for name in (*scenes, "swapped")}

@@ -51,11 +51,7 @@ def mse(y: Tensor, y_hat: Tensor) -> Tensor:
 
 
 def reconstruction_loss(
-    y: Tensor,
-    y_hat: Tensor,
-    mask: Tensor,
-    mask_hat: Tensor,
-    lambdas: tuple[float, float, float] = (10, 10, 10),
+    y: Tensor, y_hat: Tensor, mask: Tensor, mask_hat: Tensor, lambdas: tuple[float, float, float] = (10, 10, 10)
 ) -> Tensor:
     """Eq. 4. DeepFaceLab gives it pictures that are already masked to the face."""
     return lambdas[0] * dssim(y, y_hat) + lambdas[1] * mse(y, y_hat) + lambdas[2] * mse(mask, mask_hat)

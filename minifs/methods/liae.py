@@ -151,11 +151,7 @@ class LIAERecipe(Recipe):
     network: LIAE
 
     def __init__(
-        self,
-        settings: LIAESettings,
-        source: FaceSet,
-        target: FaceSet,
-        gaze: Callable[[Tensor], Tensor] | None = None,
+        self, settings: LIAESettings, source: FaceSet, target: FaceSet, gaze: Callable[[Tensor], Tensor] | None = None
     ) -> None:
         """`gaze` is the teacher, from images to (pitch, yaw) in degrees. Only the gaze losses need it."""
         super().__init__(settings)

@@ -152,20 +152,10 @@ class GazeNet(EyeExpert):
     def __init__(self) -> None:
         super().__init__()
         self.face = nn.Sequential(
-            conv(3, 16, 2, 4),
-            conv(16, 32, 2),
-            conv(32, 48, 2),
-            Residual(48),
-            conv(48, 64, 2),
-            dense(64 * 16, 96),
+            conv(3, 16, 2, 4), conv(16, 32, 2), conv(32, 48, 2), Residual(48), conv(48, 64, 2), dense(64 * 16, 96)
         )
         self.eyes = nn.Sequential(
-            conv(3, 32, 2, 4),
-            Residual(32),
-            conv(32, 64, 2),
-            Residual(64),
-            conv(64, 64, 2),
-            dense(64 * 30, 128),
+            conv(3, 32, 2, 4), Residual(32), conv(32, 64, 2), Residual(64), conv(64, 64, 2), dense(64 * 30, 128)
         )
         self.mix = nn.Sequential(nn.SiLU(), nn.Linear(224, 192), nn.SiLU())
         self.bins, self.head = nn.Linear(192, 2 * 90), nn.Linear(192, 2)
@@ -185,12 +175,7 @@ class GazeJudge(EyeExpert):
     def __init__(self) -> None:
         super().__init__()
         self.face = nn.Sequential(
-            conv(3, 16, 2, 4),
-            conv(16, 32, 2),
-            conv(32, 48),
-            conv(48, 64, 2),
-            conv(64, 64),
-            dense(64 * 28, 96),
+            conv(3, 16, 2, 4), conv(16, 32, 2), conv(32, 48), conv(48, 64, 2), conv(64, 64), dense(64 * 28, 96)
         )
         self.fine, self.pupil = nn.Sequential(conv(3, 32, 2, 4), conv(32, 48)), nn.Conv2d(48, 1, 3, padding=1)
         self.eye = nn.Sequential(conv(48, 64, 2), conv(64, 64), conv(64, 96, 2), dense(96 * 15, 128))

@@ -94,13 +94,7 @@ class MaskDecoder(nn.Module):
 
 class LIAE(nn.Module):
     def __init__(
-        self,
-        size: int = 128,
-        latent: int = 256,
-        code: int = 512,
-        encoder: int = 64,
-        decoder: int = 64,
-        mask: int = 22,
+        self, size: int = 128, latent: int = 256, code: int = 512, encoder: int = 64, decoder: int = 64, mask: int = 22
     ) -> None:
         super().__init__()
         features = 8 * encoder * (size // 16) ** 2
