@@ -69,6 +69,8 @@ def noise(folder: str, size: int, count: int = 64) -> FaceSet:
 def measure(preset: str, rounds: int) -> dict[str, Any]:
     """Medians of steps taken in turn, so that a busy machine slows every variant alike."""
     settings = change(PRESETS[preset], condition="dfl", batch=4)
+    if settings.optimiser == "muon":  # it buys better steps, not quicker ones, so it is timed on its own
+        settings = change(settings, optimiser="adam")
     full = change(settings, precision="fp32")
     with tempfile.TemporaryDirectory() as folder:
         faces = noise(f"{folder}/faces", settings.size * 5 // 4)
@@ -78,6 +80,9 @@ def measure(preset: str, rounds: int) -> dict[str, Any]:
             "plain": Trainer(PlainRecipe(full, faces, faces)).step,
             "fp32": Trainer(LIAERecipe(full, faces, faces)).step,
             "tuned": tuned.step,
+            "preset's optimiser": Trainer(
+                LIAERecipe(change(settings, optimiser=PRESETS[preset].optimiser), faces, faces)
+            ).step,
             "data": lambda step: tuned.batch(step)["inputs"].cpu(),
         }
         times: dict[str, list[float]] = {name: [] for name in work}

@@ -4,12 +4,13 @@ import argparse
 import json
 
 import liae_step
+import pipeline
 import torch
 
 from minifs.devices import best_device, hardware
 from minifs.runs import commit
 
-BENCHMARKS = [liae_step]
+BENCHMARKS = [liae_step, pipeline]
 
 
 def main() -> None:
@@ -25,10 +26,10 @@ def main() -> None:
         print(json.dumps({"results": results, **machine}, indent=1))
         return
     print("; ".join(f"{key}: {value}" for key, value in machine.items()))
-    print(f"{'':32}{'ratio':>7}{'target':>8}{'in fp32':>9}  median ms")
+    print(f"{'':36}{'ratio':>7}{'target':>8}{'in fp32':>9}  median ms")
     for row in results:
         times = ", ".join(f"{name} {value}" for name, value in row["ms"].items())
-        print(f"{row['name']:32}{row['ratio']:7.2f}{row['target']:8.2f}{row['fp32_ratio']:9.2f}  {times}")
+        print(f"{row['name']:36}{row['ratio']:7.2f}{row['target']:8.2f}{row.get('fp32_ratio', ''):>9}  {times}")
 
 
 if __name__ == "__main__":
