@@ -153,15 +153,16 @@ def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
     """
     angles = torch.arange(directions, device=points.device) * (2 * torch.pi / directions)
     normals = torch.stack([angles.cos(), angles.sin()])  # (2, D)
-    coarse = min(size, max(size // 2, 32), 96)  # a distance changes evenly, so few samples of it will do
     reach = (points @ normals).amax(1)  # (N, D)
-    pixels = (pixel_centres(coarse, coarse, points.device) @ normals).permute(2, 0, 1).contiguous()
-    return F.interpolate((pixels - reach[..., None, None]).amax(1, keepdim=True), size, mode="bilinear")
+    pixels = (pixel_centres(size, size, points.device) @ normals).permute(2, 0, 1).contiguous()
+    return (pixels - reach[..., None, None]).amax(1, keepdim=True)
 
 
 def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
     """A mask of the hull, dilated by `grow` and blurred with σ = `blur`, both as fractions of the crop."""
-    return torch.special.ndtr((grow - hull_distance(points, size)) / max(blur, 0.4 / size))
+    samples = min(size, max(round(0.5 / blur), 32)) if blur else size  # a blurred edge needs few
+    distance = F.interpolate(hull_distance(points, samples), size, mode="bilinear")
+    return torch.special.ndtr((grow - distance) / max(blur, 0.4 / size))
 
 
 def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:

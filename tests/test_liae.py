@@ -89,7 +89,7 @@ def test_only_the_input_is_warped_and_masks_follow_the_picture(pair):
 @pytest.mark.parametrize("flip", [True, False])
 def test_jitter_stays_in_its_ranges(flip):
     torch.manual_seed(0)
-    matrices = liae.random_jitter(500, change(PRESETS["smoke"], flip=flip))
+    matrices = liae.random_jitter(500, change(PRESETS["paper"], flip=flip))
     areas = matrices[..., :2].det()
     assert float((areas < 0).float().mean()) == pytest.approx(0.5 * flip, abs=0.08)
     assert [float(end) for end in areas.abs().sqrt().aminmax()] == pytest.approx([0.87, 1.15], abs=0.01)

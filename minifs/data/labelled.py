@@ -26,11 +26,12 @@ class Jitter:
     scale: float = 0.05  # in logarithms
     roll_deg: float = 4
     stretch: float = 0.0
-    mirror: float = 0.5  # the share of pictures; and so are the next four
+    mirror: float = 0.5  # the share of pictures; and so are the next five
     misses: float = 0.0  # crops that hold no face
     backgrounds: float = 0.4
     covered: float = 0.15
     grafted: float = 0.0  # faces laid on someone else's head, as a swap would be
+    spoilt: float = 0.8  # pictures that are relit and degraded
     light: float = 1.0
     coarsest: float = 0.35  # the least resolution, as a share of the window's
 
@@ -81,7 +82,7 @@ def _picture(
     parts[outside] = UNKNOWN
     if replaced.any():
         image = cv2.copyTo(augment.clutter(rng, *shape), replaced.view(np.uint8), image)
-    if rng.uniform() < 0.8:
+    if rng.uniform() < jitter.spoilt:
         image = augment.degrade(rng, augment.relight(rng, image, jitter.light), jitter.coarsest)
     return image, parts
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from minifs import metrics
-from minifs.avatars import render
+from minifs.avatars import Scene, render
 from minifs.avatars.head import head_model
 from minifs.data.avatars import TEST_PEOPLE
 from minifs.evaluation.avatars import source_scene, target_scene
@@ -33,8 +33,9 @@ def _overlaps(found: Tensor, true: Tensor) -> dict[str, Tensor]:
 def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Experts | None = None) -> pd.DataFrame:
     """A row for each picture, with its skin tone, its head's yaw, and each expert's error on it.
 
-    Pictures have any pose, light and expression, and a stranger's hair and glasses. A recogniser must find
-    their person among one frontal picture of each of the people.
+    Pictures have any pose, light and expression, a stranger's hair and glasses, and now and then something held
+    before the face. A recogniser must find their person among one frontal picture of each of the people. It is
+    also tried on plain pictures, where only the pose, the gaze and the light have changed.
     """
     experts, crowd, tables = experts or Experts(), TEST_PEOPLE[5000 : 5000 + people], []
     gallery = render([source_scene(person) for person in crowd], size)[0].images
@@ -42,7 +43,9 @@ def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Ex
     known = {name: recognise(gallery) for name, recognise in recognisers.items()}
     for start in range(0, people, 16):
         group = crowd[start : start + 16]
-        faces, truth = render([replace(target_scene(p, n), style=p + 1 + n) for p in group for n in range(each)], size)
+        scenes = [replace(target_scene(p, n), style=p + 1 + n) for p in group for n in range(each)]
+        faces, truth = render(scenes, size)
+        plain = render([Scene(s.person, s.gaze_deg, s.head_deg, place=s.place) for s in scenes], size)[0].images
         images, true_pupils = faces.images, faces.landmarks[:, PUPILS]
         judged, face, (landmarks, _) = (experts.judge(images), experts.face_judge(images), experts.landmarks(images))
         eye_distance = (true_pupils[:, 0] - true_pupils[:, 1]).norm(dim=-1)
@@ -60,8 +63,9 @@ def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Ex
             "shape, mm": metrics.shape_distance_mm(face["shape"] + rest, truth.shape),
         }
         for name, recognise in recognisers.items():
-            found = metrics.identity_retrieval(recognise(images), known[name], faces.person - crowd[0])
-            columns[f"{name} retrieval, %"] = 100 * found
+            for kind, probes in {"plain": plain, "any": images}.items():
+                found = metrics.identity_retrieval(recognise(probes), known[name], faces.person - crowd[0])
+                columns[f"{name} retrieval, {kind}, %"] = 100 * found
         tables.append(as_table(columns | _overlaps(experts.parse(images).argmax(1), truth.parts)))
     return pd.concat(tables, ignore_index=True)
 

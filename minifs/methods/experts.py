@@ -44,7 +44,9 @@ PRESETS = {
     "paper": ExpertSettings(steps=40000, warmup_steps=500, decay_steps=40000, people=10000, batch=128),
 }
 
-EYES = Jitter(shift=0.016, scale=0.04, roll_deg=3, covered=0.03, backgrounds=0.15, light=0.6, coarsest=0.42)
+EYES = Jitter(
+    shift=0.013, scale=0.03, roll_deg=2.5, covered=0.03, backgrounds=0.15, spoilt=0.6, light=0.6, coarsest=0.42
+)
 IDENTITY = Jitter(shift=0.03, backgrounds=0.3, covered=0.05, grafted=0.3, light=0.6, coarsest=0.6)
 ATTRIBUTES = Jitter(shift=0.03, mirror=0, covered=0.05, light=0.7, coarsest=0.5)  # shape and actions have sides
 JITTER = {
@@ -137,7 +139,7 @@ class ExpertRecipe(Recipe):
                 out["parts"], batch["parts"].long(), PART_WEIGHTS.to(face.device), ignore_index=UNKNOWN
             )
         if "bins" in out:
-            losses["bins"] = 0.3 * weighted(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
+            losses["bins"] = 0.2 * weighted(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
         if "gaze_deg" in out:
             losses["gaze"] = 0.2 * weighted((out["gaze_deg"] - batch["gaze_deg"]).norm(dim=-1), eyes_open)
             losses["gaze_error_deg"] = weighted(g.angle_between(out["gaze_deg"], batch["gaze_deg"]), eyes_open).detach()

@@ -56,6 +56,18 @@ def soft_argmax(logits: Tensor) -> tuple[Tensor, Tensor]:
     return heatmaps, torch.stack([(heatmaps.sum(2) * xs).sum(-1), (heatmaps.sum(3) * ys).sum(-1)], -1)
 
 
+def in_fp32(layer: nn.Module, x: Tensor) -> Tensor:
+    """Run a layer outside mixed precision: 16 bits cannot hold a tenth of a degree."""
+    with torch.autocast(x.device.type, enabled=False):
+        return layer(x.float())
+
+
+def symmetric(layer: nn.Module, features: Tensor) -> Tensor:
+    """(pitch, yaw) pairs in degrees, from features of a face and of its mirror image. A mirror flips only yaw."""
+    seen, mirrored = in_fp32(layer, features)
+    return 20 * (seen + mirrored * seen.new_tensor([1, -1]).repeat(seen.shape[1] // 2))
+
+
 class Expert(nn.Module):
     window = (0.0, 0.0, 1.0, 1.0)
     shape = (64, 64)
@@ -136,66 +148,68 @@ class Parser(UNet):
 
 
 class EyeExpert(Expert):
-    """Gaze is the head's turn plus the eyes'. So it sees the whole face coarsely, and the eyes in full detail."""
+    """Gaze is the head's turn plus the eyes'. So it sees the whole face coarsely, and the eyes in full detail.
+
+    The same towers read both halves of the face, the right one mirrored, which doubles what they learn from.
+    """
 
     window, shape = (0.0625, 0.0625, 0.875, 0.875), (112, 112)
     rows, columns = slice(21, 45), slice(16, 96)  # the band that holds the eyes
+    face: nn.Module
+    fine: nn.Module
+    eye: nn.Module
 
-    def split(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The face (N, 3, 56, 56) and the eyes (N, 3, 24, 80)."""
-        return standardise(F.avg_pool2d(images, 2)), standardise(images[..., self.rows, self.columns])
+    def __init__(self, fine: int) -> None:
+        super().__init__()
+        self.pupil = nn.Conv2d(fine, 1, 3, padding=1)
+        self.mix = nn.Sequential(nn.SiLU(), nn.Linear(2 * 224, 256), nn.SiLU(), nn.Linear(256, 128), nn.SiLU())
+
+    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features (2, N, 128) of the face and of its mirror image, and the pupils (N, 2, 2) in the window."""
+        views = standardise(F.avg_pool2d(images, 2)), standardise(images[..., self.rows, self.columns])
+        face, eyes = (torch.cat([view.chunk(2, -1)[0], view.chunk(2, -1)[1].flip(-1)]) for view in views)
+        fine = self.fine(eyes)  # (2N, C, 12, 20)
+        corner, extent = images.new_tensor([[self.columns.start, self.rows.start], eyes.shape[:1:-1]]) / 112
+        left, right = (corner + extent * soft_argmax(self.pupil(fine))[1]).chunk(2)
+        pupils = torch.cat([left, torch.cat([1 - right[..., :1], right[..., 1:]], -1)], 1)
+        left, right = torch.cat([self.face(face), self.eye(fine)], 1).chunk(2)
+        orders = torch.stack([torch.cat([left, right], 1), torch.cat([right, left], 1)])
+        return in_fp32(self.mix, orders), pupils
 
 
 class GazeNet(EyeExpert):
     """The gaze teacher, after L2CS-Net: ResNets score 90 bins of 4° for each angle, and it takes their mean."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.face = nn.Sequential(
-            conv(3, 16, 2, 4), conv(16, 32, 2), conv(32, 48, 2), Residual(48), conv(48, 64, 2), dense(64 * 16, 96)
-        )
-        self.eyes = nn.Sequential(
-            conv(3, 32, 2, 4), Residual(32), conv(32, 64, 2), Residual(64), conv(64, 64, 2), dense(64 * 30, 128)
-        )
-        self.mix = nn.Sequential(nn.SiLU(), nn.Linear(224, 192), nn.SiLU())
-        self.bins, self.head = nn.Linear(192, 2 * 90), nn.Linear(192, 2)
+        super().__init__(32)
+        self.face = nn.Sequential(resnet(16, 32, 64), dense(64 * 28, 96))
+        self.fine = nn.Sequential(conv(3, 32, 2, 4), Residual(32))
+        self.eye = nn.Sequential(conv(32, 64, 2), Residual(64), conv(64, 96, 2), dense(96 * 15, 128))
+        self.bins, self.head = nn.Linear(128, 2 * 90), nn.Linear(128, 2)
 
     def forward(self, images: Tensor) -> Outputs:
-        face, eyes = self.split(images)
-        both = self.mix(torch.cat([self.face(face), self.eyes(eyes)], 1))
-        with torch.autocast(images.device.type, enabled=False):  # 16 bits cannot hold a tenth of a degree
-            bins, head_deg = self.bins(both.float()).view(-1, 2, 90), 30 * self.head(both.float())
-        centres = 4 * torch.arange(90, device=bins.device) - 180
-        return {"bins": bins, "gaze_deg": (bins.softmax(-1) * centres).sum(-1), "head_deg": head_deg}
+        features, pupils = self.read(images)
+        seen, mirrored = in_fp32(self.bins, features).unflatten(2, (2, 90))
+        bins = seen + torch.stack([mirrored[:, 0], mirrored[:, 1].flip(-1).roll(1, -1)], 1)  # yaw changes sign
+        gaze_deg = (bins.softmax(-1) * (4 * torch.arange(90, device=bins.device) - 180)).sum(-1)
+        return {"bins": bins, "gaze_deg": gaze_deg, "head_deg": symmetric(self.head, features), "pupils": pupils}
 
 
 class GazeJudge(EyeExpert):
-    """Plain towers read each half of the face, the right one mirrored. Angles are regressed, not binned."""
+    """The gaze judge: plain towers without shortcuts, and angles that are regressed, not binned."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.face = nn.Sequential(
-            conv(3, 16, 2, 4), conv(16, 32, 2), conv(32, 48), conv(48, 64, 2), conv(64, 64), dense(64 * 28, 96)
-        )
-        self.fine, self.pupil = nn.Sequential(conv(3, 32, 2, 4), conv(32, 48)), nn.Conv2d(48, 1, 3, padding=1)
+        super().__init__(48)
+        layers = conv(3, 16, 2, 4), conv(16, 32, 2), conv(32, 48), conv(48, 64, 2), conv(64, 64)
+        self.face = nn.Sequential(*layers, dense(64 * 28, 96))
+        self.fine = nn.Sequential(conv(3, 32, 2, 4), conv(32, 48))
         self.eye = nn.Sequential(conv(48, 64, 2), conv(64, 64), conv(64, 96, 2), dense(96 * 15, 128))
-        self.mix = nn.Sequential(nn.SiLU(), nn.Linear(2 * 224, 256), nn.SiLU(), nn.Linear(256, 128), nn.SiLU())
         self.angles = nn.Linear(128, 4)
 
     def forward(self, images: Tensor) -> Outputs:
-        face, eyes = (torch.cat([x.chunk(2, -1)[0], x.chunk(2, -1)[1].flip(-1)]) for x in self.split(images))
-        fine = self.fine(eyes)  # (2N, 48, 12, 20)
-        left, right = torch.cat([self.face(face), self.eye(fine)], 1).chunk(2)
-        with torch.autocast(images.device.type, enabled=False):
-            # Read in both orders and averaged, a mirror image gives exactly the mirrored angles.
-            orders = torch.stack([torch.cat([left, right], 1), torch.cat([right, left], 1)]).float()
-            seen, mirrored = self.angles(self.mix(orders))
-        angles = 20 * (seen + mirrored * images.new_tensor([1, -1, 1, -1]))
-
-        corner, extent = images.new_tensor([[self.columns.start, self.rows.start], eyes.shape[:1:-1]]) / 112
-        left, right = (corner + extent * soft_argmax(self.pupil(fine))[1]).chunk(2)
-        pupils = torch.cat([left, torch.cat([1 - right[..., :1], right[..., 1:]], -1)], 1)
-        return {"gaze_deg": angles[:, :2], "head_deg": angles[:, 2:], "pupils": pupils}
+        features, pupils = self.read(images)
+        gaze_deg, head_deg = symmetric(self.angles, features).chunk(2, 1)
+        return {"gaze_deg": gaze_deg, "head_deg": head_deg, "pupils": pupils}
 
 
 class IdentityExpert(Expert):
