@@ -18,6 +18,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
+Preset = Annotated[str, Option(help="smoke, laptop, gpu or paper.")]
+Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 Kind = Annotated[str, Option("--experts", help="builtin or insightface.")]
 Root = Annotated[Path | None, Option("--experts-root", help="A folder that holds insightface's models/.")]
 Pack = Annotated[str, Option("--experts-pack", help="The insightface pack.")]
@@ -95,10 +97,10 @@ def train(
     out: Annotated[Path, Option(help="The run folder. The same command again resumes it.")],
     source: Annotated[Path | None, Option(help="Footage of the person whose face is given.")] = None,
     target: Annotated[Path | None, Option(help="Footage of the person who receives it.")] = None,
-    preset: Annotated[str, Option(help="smoke, laptop, gpu or paper.")] = "laptop",
+    preset: Preset = "laptop",
     steps: int | None = None,
     seed: int | None = None,
-    changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    changes: Changes = None,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -176,6 +178,33 @@ def evaluate(
             f"gaze_error_deg with {name}: {row.get('gaze_error_deg')}" for name, row in result["controls"].items()
         ]
         _print(result, "\n".join(lines), as_json)
+
+
+@app.command()
+def ablate(
+    study: Annotated[str, Argument(help="gaze")],
+    out: Annotated[Path, Option(help="The study's folder. The same command again resumes it.")],
+    preset: Preset = "laptop",
+    condition: Annotated[list[str] | None, Option(help="Run only this condition, and the controls.")] = None,
+    pair: Annotated[list[str] | None, Option(help="Run only this pair, such as '20>26'.")] = None,
+    changes: Changes = None,
+    workers: Annotated[int | None, Option(help="Cells at once. Default: one for each core.")] = None,
+    slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Use Slurm, with submitit's settings.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run or resume a study, and write its table and figures."""
+    from minifs.settings import assignments, check_name, choose
+
+    check_name("study", study, ["gaze"])
+    from minifs.methods import liae
+    from minifs.studies import gaze
+
+    settings: dict[str, Any] = assignments(changes or [])
+    choose(liae.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
+    cluster = {key: int(value) if value.isdecimal() else value for key, value in assignments(slurm or []).items()}
+    table = gaze.ablate(out, preset, condition, pair, workers, cluster or None, **settings)
+    result = {"results": str(out / "results.csv"), "cells": table["cell"].nunique()}
+    _print(result, "{results} holds {cells} cells.".format(**result), as_json)
 
 
 def main() -> None:

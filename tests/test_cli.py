@@ -88,6 +88,17 @@ def test_the_default_preset_starts_from_the_shipped_weights(answer):
     assert answer("train liae --out run --steps 2 --set each=4")["steps"] == 2
 
 
+def test_a_slice_of_the_gaze_study_runs_and_resumes(answer, tmp_path):
+    line = "ablate gaze --out study --preset smoke --workers 1 --condition dfl --condition gaze-finetune --pair 20>26"
+    assert answer(line)["cells"] == 5
+    first = pd.read_csv("study/results.csv")
+    assert answer(f"{line} --pair 0>6")["cells"] == 10
+    table = pd.read_csv("study/results.csv")
+    pd.testing.assert_frame_equal(table[table["pair"] == "20>26"].reset_index(drop=True), first)
+    assert len(list(tmp_path.glob("study/cells/*pretraining*"))) == 1  # fine-tuning starts from the baseline's
+    assert pd.read_csv("study/contrasts.csv")["df"].tolist() == [1] * 4 and is_marked("study/gaze-error.png")
+
+
 def test_demo(answer, tmp_path):
     means = answer("demo --out tour")
     assert means["swap"]["gaze_error_truth_deg"] < means["constant gaze"]["gaze_error_truth_deg"] / 2
@@ -112,6 +123,7 @@ def test_demo(answer, tmp_path):
         ("train liae --out run --preset big", "no preset 'big'"),
         ("train liae --out run --source source.png", "both a source and a target"),
         ("train liae --out run --source source.png --target blank.png", "blank.png"),
+        ("ablate gaze --out study --condition dlf", "Did you mean 'dfl'"),
         ("evaluate target.png", "ORIGINAL and SWAPPED"),
         ("evaluate target.png gone.png --out report", "gone.png does not exist"),
         ("evaluate --pairs target.png", "not UTF-8"),

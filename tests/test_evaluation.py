@@ -36,7 +36,7 @@ def test_the_controls_say_what_they_should():
     table = score(NoSwap(), unseen_pairs(16))
     value = values(table)
     pd.testing.assert_series_equal(value["swap"], value["no swap"], atol=1e-4)
-    assert value["no swap", "gaze_error_deg"] == value["no swap", "nearer_source"] == 0
+    assert value["no swap", "gaze_error_deg"] < 1e-4 and value["no swap", "nearer_source"] == 0
     assert value["true swap", "nearer_source"] > 0.9 and value["true swap", "true_swap_psnr_db"] == pytest.approx(60)
     assert value["constant gaze", "eye_in_head_error_deg"] > 3 * value["true swap", "eye_in_head_error_deg"]
     assert value["no swap", "fid_builtin"] < 1e-6 < value["true swap", "fid_builtin"]

@@ -47,7 +47,7 @@ def scores():
 
 def test_identical_pictures_score_ideally(scores):
     for metric, value in scores["nothing"].items():
-        assert value == pytest.approx(metric.startswith(("identity", "ssim")), abs=1e-4), metric
+        assert value == pytest.approx(float(metric.startswith(("identity", "ssim"))), abs=1e-4), metric
 
 
 @pytest.mark.parametrize(

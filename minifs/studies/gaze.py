@@ -1,0 +1,108 @@
+"""The gaze paper's ablation: 6 people, 12 pairs, 5 conditions, each pretrained in its own way; and controls."""
+
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from minifs import stats
+from minifs.data.avatars import renderer_fingerprint
+from minifs.evaluation import Trial, summarise
+from minifs.evaluation.measure import CONSTANT_GAZE, JUDGES, NO_SWAP, TRUE_SWAP
+from minifs.experts import Experts
+from minifs.methods import liae
+from minifs.runs import write_file
+from minifs.settings import change, choose
+from minifs.studies import runner, to_csv
+from minifs.studies.runner import Cell, Study
+
+# As in the paper: three women and three men, each swapped with the other two of their sex.
+PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
+CONDITIONS = ["dfl", "em", "gaze", "gaze-finetune", "em-gaze"]
+# What about Eq. 7 does the work? Each is the `gaze` condition with one change, on every fourth pair.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "constant-theta": {"theta": "constant"},
+    "radians": {"theta": "radians"},
+    "literal": {"theta": "literal"},
+    "through-estimator": {"through_estimator": 0.05},
+}
+CONTROLS = [NO_SWAP, CONSTANT_GAZE, TRUE_SWAP]  # these cells train nothing
+GRADES = ["gaze_error_teacher_deg", "gaze_error_deg", "gaze_error_truth_deg", "eye_in_head_error_deg"]
+
+
+def study(preset: str = "laptop", **changes: Any) -> Study:
+    """`changes` apply to every training, so that all conditions keep the same budget."""
+    base = replace(choose(liae.PRESETS, preset, **changes), init="")
+    crowd = replace(choose(liae.PRETRAINING, preset, **changes), init="", each=liae.PRETRAINING[preset].each)
+
+    def cells(name: str, pairs: list[tuple[int, int]], **chosen: Any) -> list[Cell]:
+        label, before = ("dfl", {"condition": "dfl"}) if name == "gaze-finetune" else (name, chosen)
+        start = Cell(label, base.seed, "pretraining", asdict(change(crowd, pretrain=True, **before)))
+        needs = [] if name in CONTROLS else [start]
+        settings = {f"{a}>{b}": change(base, source_person=a, target_person=b, **chosen) for a, b in pairs}
+        return [Cell(name, base.seed, pair, asdict(one), needs) for pair, one in settings.items()]
+
+    grid = [cell for name in CONTROLS for cell in cells(name, PAIRS)]
+    grid += [cell for name in CONDITIONS for cell in cells(name, PAIRS, condition=name)]
+    grid += [cell for name, one in VARIANTS.items() for cell in cells(name, PAIRS[::4], condition="gaze", **one)]
+    return Study("gaze", grid, measure, preset, f"{Experts().fingerprint}-{renderer_fingerprint()}")
+
+
+def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame:
+    """Train one cell, and grade it on pictures of its target that it has not seen."""
+    settings = liae.LIAESettings(**{**cell.settings, "init": str(start or "")})
+    if cell.condition not in CONTROLS:
+        liae.train(folder, **asdict(settings))
+    if settings.pretrain:
+        return pd.DataFrame()
+    trial = Trial.of([(settings.source_person, settings.target_person)], min(settings.each, 200), settings.size)
+    images = trial.controls()[cell.condition] if cell.condition in CONTROLS else trial.swap(liae.LIAESwapper(folder))
+    faces = trial.measure({cell.condition: images})
+    logs = np.log(faces[GRADES].clip(lower=1e-3)).mean()  # the paper's §5.1 models these
+    rows = [{"judge": JUDGES[grade], "metric": f"log_{grade}", "value": logs[grade]} for grade in GRADES]
+    return pd.concat([summarise(faces)[["judge", "metric", "value"]], pd.DataFrame(rows)])
+
+
+def report(table: pd.DataFrame, out: Path) -> None:
+    """Write the paper's Fig. 6 for each way of grading, and the mixed model's contrasts, as far as cells are done."""
+    import matplotlib.pyplot as plt
+
+    from minifs.viz import save_figure
+    from minifs.viz.comparisons import connected_boxes
+
+    order = [name for name in CONDITIONS if name in set(table["condition"])]
+    if not order:
+        return
+    contrasts = []
+    figure, axes = plt.subplots(2, 2, figsize=(12, 8), layout="constrained")
+    for ax, grade in zip(axes.flat, GRADES, strict=True):
+        rows = table[table["metric"] == grade]
+        levels = rows[rows["condition"].isin([CONSTANT_GAZE, TRUE_SWAP])].groupby("condition")["value"].mean()
+        connected_boxes(rows, order=order, controls=levels.to_dict(), label=grade, ax=ax)
+        logs = table[table["metric"] == f"log_{grade}"]
+        if min(stats.by_condition(logs, order=order).dropna().shape) > 1:
+            contrasts.append(stats.mixed_model(logs, order).contrasts.reset_index().assign(metric=grade))
+    save_figure(figure, out / "gaze-error.png")
+    if contrasts:
+        write_file(out / "contrasts.csv", to_csv(pd.concat(contrasts)))
+
+
+def ablate(
+    out: str | Path,
+    preset: str = "laptop",
+    conditions: Collection[str] | None = None,
+    pairs: Collection[str] | None = None,
+    workers: int | None = None,
+    slurm: dict[str, Any] | None = None,
+    **changes: Any,
+) -> pd.DataFrame:
+    """Run or resume the study, or some of its conditions and pairs. The controls always run."""
+    command = " ".join([f"minifs ablate gaze --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
+    conditions, grid = [*CONTROLS, *conditions] if conditions else None, study(preset, **changes)
+    table = runner.run(grid, out, conditions=conditions, pairs=pairs, workers=workers, slurm=slurm, command=command)
+    report(table, Path(out))
+    return table
