@@ -114,9 +114,10 @@ def part_mask(image, landmarks, labels):
     scores[0] -= 1e3 * polygon(labels["oval"])
     best = np.argmax([cv2.GaussianBlur(score.clip(-40), (0, 0), 2.5) for score in scores], 0)
     parts = np.array([g.PARTS.index(name) for name in seeds], np.uint8)[best]
-    # Under the face, a shadow on the neck or a beard would pass for hair.
+    # A beard, or a shadow on the neck or on the far cheek, would pass for hair.
     neck = polygon(np.r_[points[[4, 12]], points[[12, 4]] + [0, 20 * unit]])
-    parts[neck & (best == 2)] = london.UNKNOWN
+    outside = cv2.distanceTransform((~polygon(cv2.convexHull(points)[:, 0])).astype(np.uint8), cv2.DIST_L2, 3)
+    parts[(neck | (outside < unit) & (rows > points[g.BROWS, 1].max())) & (best == 2)] = london.UNKNOWN
     parts[labels["matte"] < 60] = 0
     parts[face] = g.PARTS.index("skin")
     side = np.array([0.6 * unit, 0])

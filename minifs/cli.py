@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs, so that --help is quick."""
 
 import json
+import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -161,15 +162,15 @@ def evaluate(
     """Score a swap against its original, or a list of swaps."""
     if (original or source) if pairs else not swapped:
         raise UserError("Give ORIGINAL and SWAPPED, or else --pairs with a table that names the files.")
+    if inception and not pairs:
+        raise UserError("--inception is for FID and KID, which compare sets. Give --pairs as well.")
     from minifs import evaluation
 
     experts = _experts(kind, root, pack, l2cs=l2cs, inception=inception)
     if pairs:
         table = evaluation.evaluate_pairs(pairs, out, experts)
-        own = table[table["condition"] == "swap"].round(4)
-        result = dict(zip(own["metric"], own["value"], strict=True)) | {
-            "table": json.loads(table.to_json(orient="records"))
-        }
+        rows = json.loads(table.to_json(orient="records", double_precision=4))
+        result = {row["metric"]: row["value"] for row in rows if row["condition"] == "swap"} | {"table": rows}
         _print(result, evaluation.wide(table).to_string(), as_json)
     elif original and swapped:
         result = evaluation.evaluate(original, swapped, source, out, experts)
@@ -208,6 +209,7 @@ def ablate(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a stopped job clears up its drafts
     try:
         app()
     except UserError as error:

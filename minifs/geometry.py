@@ -170,7 +170,8 @@ def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
 
     A swap's edge is feathered inwards, and without that room the target's own would show through it.
     """
-    features = soft_hull(landmarks[:, BROWS.start :], size, 0.085, blur)
+    raised = landmarks[:, BROWS] + 0.15 * (landmarks[:, 27:28] - landmarks[:, 33:34])  # up along the nose
+    features = soft_hull(torch.cat([raised, landmarks[:, BROWS.start :]], 1), size, 0.085, blur)
     return torch.maximum(soft_hull(landmarks, size, 0.01, blur), features)
 
 

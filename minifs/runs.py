@@ -57,7 +57,7 @@ class Run:
         if isinstance(name, Run):
             name = name.folder
         folder = ASSETS / name if isinstance(name, str) and name in shipped() else Path(name).expanduser()
-        if not (folder / SETTINGS).is_file():
+        if not os.path.isfile(folder / SETTINGS):
             names = ", ".join(shipped()) or "none"
             raise UserError(f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names}).")
         run = cls(folder)

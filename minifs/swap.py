@@ -128,14 +128,16 @@ def swap_file(
 
         def swap_one(file: Path, place: Path) -> None:
             shown: list[tuple[bool, bool]] = []  # for each frame: a chosen face? any face?
+            missing = set() if tracks == "all" else set(tracks)
 
             def choose(tracked: Iterable[Tracked]) -> Iterator[Tracked]:
                 for frame, faces in tracked:
                     chosen = {n: points for n, points in faces.items() if tracks == "all" or n in tracks}
                     shown.append((bool(chosen), bool(faces)))
+                    missing.difference_update(faces)
                     yield frame, chosen
-                if not any(chosen for chosen, _ in shown):
-                    raise BadFile(f"{file} has faces, but none with a track number in {list(tracks)}.")
+                if missing:
+                    raise BadFile(f"{file} has faces, but none with a track number in {sorted(missing)}.")
 
             def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
                 images = swap_frames(swapper, choose(tracked), code)

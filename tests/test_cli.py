@@ -22,6 +22,7 @@ from minifs.media.video import Video
 def minifs(tmp_path, monkeypatch, capsys):
     """Run a command line in an empty folder. Gives its exit status, standard output and standard error."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)  # the test process keeps its own handlers
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["minifs", *line.split()])
@@ -124,6 +125,12 @@ def test_demo(answer, tmp_path):
         ("train liae --out run --source source.png", "both a source and a target"),
         ("train liae --out run --source source.png --target blank.png", "blank.png"),
         ("ablate gaze --out study --condition dlf", "Did you mean 'dfl'"),
+        ("ablate gaze --out study --condition literal --pair 20>36", "no cell"),
+        ("ablate gaze --out study --set pretrain=true", "sets pretrain"),
+        ("swap target.png --model liae --out a.png --track 0 --track 7", "track number in [7]"),
+        (f"swap {'x' * 300} --model liae --out a.png", "Cannot read"),
+        (f"swap target.png --model {'x' * 300} --out a.png", "is neither"),
+        ("evaluate target.png target.png --inception", "--pairs"),
         ("evaluate target.png", "ORIGINAL and SWAPPED"),
         ("evaluate target.png gone.png --out report", "gone.png does not exist"),
         ("evaluate --pairs target.png", "not UTF-8"),

@@ -72,12 +72,15 @@ def test_a_video_is_scored_without_its_blinks_and_must_match_frame_for_frame(tmp
     frames = pictures(scenes)
     shaken = [np.roll(frame, 2 * (n % 2), 1) for n, frame in enumerate(frames)]
     clips = {"a": frames, "shaken": shaken, "short": frames[:8], "blank": 0 * frames, "wide": frames[:, :150]}
+    clips["half"] = [*frames[:7], *clips["blank"][:3]]
     for name, clip in clips.items():
         write_video(tmp_path / f"{name}.mp4", clip)
     original = tmp_path / "a.mp4"
     result = evaluate(original, original, out=tmp_path / "report")
     assert (result["frames"], result["frames_with_eyes_shut"], result["jitter_percent"]) == (10, 1, 0)
     assert Video(tmp_path / "report" / "gaze.mp4").count == len(pd.read_csv(tmp_path / "report" / "frames.csv")) == 10
+    lost = evaluate(original, tmp_path / "half.mp4")
+    assert (lost["frames_with_face_lost"], lost["face_found"]) == (3, 0.7) and lost["gaze_error_deg"] < 2
     assert evaluate(original, tmp_path / "shaken.mp4")["jitter_percent"] > 3
     for name, message in {"short": "fewer frames", "blank": "No face", "wide": "same view"}.items():
         with pytest.raises(UserError, match=message):
@@ -94,8 +97,27 @@ def test_another_tools_files_are_scored_with_controls(tmp_path):
     shutil.copytree(tmp_path / "true_swap", tmp_path / "swapped")  # a perfect tool
     value = values(evaluate_pairs(table))
     assert value["swap", "identity_retrieval"] == value["swap", "nearer_source"] == 1
-    assert value["no swap", "nearer_source"] == 0
+    assert value["no swap", "nearer_source"] == 0 and value["swap", "true_swap_psnr_db"] == pytest.approx(60)
     assert value["constant gaze", "gaze_error_deg"] > 2 * value["swap", "gaze_error_deg"]
+
+    write_image(tmp_path / "swapped" / "3.png", np.zeros((256, 256, 3), np.uint8))  # it fails on one pair
+    value = values(evaluate_pairs(table))
+    assert [value["swap", rate] for rate in ("face_found", "nearer_source", "identity_retrieval")] == [0.75] * 3
+    assert value["swap", "true_swap_psnr_db"] == pytest.approx(60)
+
+
+def test_of_two_faces_the_one_that_changed_is_scored(tmp_path):
+    large, (before, after) = pictures([Scene(3)], 320)[0], pictures([Scene(22, (0, -8)), Scene(22, (0, 12))])
+    for name, small in {"a": before, "b": after}.items():
+        write_image(tmp_path / f"{name}.png", np.hstack([large, np.pad(small, ((96, 0), (0, 0), (0, 0)))]))
+    assert evaluate(tmp_path / "a.png", tmp_path / "b.png")["gaze_error_deg"] == pytest.approx(20, abs=3.5)
+
+
+@pytest.mark.parametrize("rows", [40, 14_000])
+def test_a_quotation_mark_left_open_is_a_message(tmp_path, rows):
+    (tmp_path / "pairs.csv").write_text('original,swapped\n"' + "a.png,b.png\n" * rows)
+    with pytest.raises(UserError, match="pairs.csv"):
+        read_pairs(tmp_path / "pairs.csv")
 
 
 @pytest.mark.parametrize(

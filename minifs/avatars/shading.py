@@ -40,7 +40,8 @@ def head_values(posed: Posed) -> Tensor:
     normals = vertex_normals(posed.vertices, head.quads)
     nearest_lamps = (25 * stacked(posed.places, "directions") @ posed.turn @ head.lamps.T).softmax(-1)
     gap = (posed.landmarks[..., 62] - posed.landmarks[..., 66]).norm(dim=1)[:, None, None]  # between the lips
-    in_mouth = (head.material > EYEBALL) * ramp(z, -3.5, 2.6) ** 1.5 * (0.1 + 0.85 * ramp(gap, 0.15, 0.8))
+    near_lips = torch.where(head.material == MOUTH, ramp(z, -4.5, 2.6), ramp(z, -0.5, 2.2)) ** 1.5
+    in_mouth = (head.material > EYEBALL) * near_lips * (0.1 + 0.85 * ramp(gap, 0.15, 0.8))
 
     # The hair shades the skin just under its edge.
     around = (x.atan2(z + 6.7).rad2deg() / 5).round().long() + 36

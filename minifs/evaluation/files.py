@@ -1,9 +1,9 @@
 """Score swapped pictures and videos, made by any tool, against their originals."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import islice, repeat, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,18 @@ from torch import Tensor
 
 from minifs import metrics
 from minifs.evaluation import measure
-from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
+from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, RATES, SWAP, TRUE_SWAP, Seen
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.faces.track import batches, main_faces, progress_bar, track_file
-from minifs.geometry import KEYPOINTS, PUPILS, Faces, angle_between, turn_gaze
+from minifs.faces.track import Tracked, main_faces, progress_bar, track_file
+from minifs.geometry import EYES, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
 from minifs.media.files import BadFile, check_input, whole_output
 from minifs.media.images import write_image
 from minifs.media.marks import caption
 from minifs.media.video import Frame, Video, is_video, read_frames, rewrite_video
 
 SIZE = 128  # of the crops that are judged
-SHUT = 0.13  # an eye whose height is under this share of its width has no gaze to read
+SHUT = 0.18  # an eye whose height is under this share of its width has no gaze to read
 
 
 def _like(image: np.ndarray, original: np.ndarray, path: Path) -> np.ndarray:
@@ -39,25 +39,47 @@ def _like(image: np.ndarray, original: np.ndarray, path: Path) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if w > width else cv2.INTER_CUBIC)
 
 
+def _together(
+    originals: Iterable[Tracked], path: Path, others: list[Path]
+) -> Iterator[tuple[list[np.ndarray], dict[int, Tensor]]]:
+    """Each frame of the original with the same frame of the other files, and the original's faces."""
+    readers = [read_frames(other)[0] for other in others]
+    for tracked, *images in zip_longest(originals, *readers):
+        for other, image in zip(others, images, strict=True):
+            if (tracked is None) != (image is None):
+                count = "fewer" if image is None else "more"
+                raise BadFile(f"{other} has {count} frames than {path}. They must match frame for frame.")
+        frame, faces = tracked
+        yield [frame, *map(_like, images, repeat(frame), others)], faces
+
+
+def _swapped_face(original: Path, swapped: Path, experts: Experts) -> list[dict[int, Tensor]]:
+    """The original's landmarks in each frame, for the one track that the swap has changed most."""
+    tracks, changes = [], defaultdict[int, list[float]](list)
+    for (before, after), faces in _together(track_file(original, experts), original, [swapped]):
+        tracks.append(faces)
+        for number, landmarks in faces.items():
+            changes[number].append(
+                cv2.norm(*(crop(side, align(landmarks), 32) for side in (before, after)), cv2.NORM_L1)
+            )
+    chosen = max(changes, key=lambda number: sum(changes[number]) / len(changes[number]) ** 0.5)  # not a glimpse
+    return [{chosen: faces[chosen]} if chosen in faces else {} for faces in tracks]
+
+
 def _in_step(
     original: Path, others: list[Path], experts: Experts
 ) -> Iterator[tuple[list[int], list[list[np.ndarray]], Tensor]]:
-    """Batches of the frames that show the original's main face: their numbers, each file's images, its landmarks."""
-    readers, start = [read_frames(path)[0] for path in others], 0
-    for batch in batches(track_file(original, experts)):
-        files = [[frame for frame, _ in batch]]
-        for path, reader in zip(others, readers, strict=True):
-            images = list(islice(reader, len(batch)))
-            if len(images) < len(batch):
-                raise BadFile(f"{path} has fewer frames than {original}. They must match frame for frame.")
-            files.append([_like(image, batch[0][0], path) for image in images])
-        if shown := [n for n, (_, faces) in enumerate(batch) if 0 in faces]:
-            landmarks = torch.stack([batch[n][1][0] for n in shown])
-            yield [start + n for n in shown], [[images[n] for n in shown] for images in files], landmarks
-        start += len(batch)
-    for path, reader in zip(others, readers, strict=True):
-        if next(reader, None) is not None:
-            raise BadFile(f"{path} has more frames than {original}. They must match frame for frame.")
+    """Batches of the frames that show the swapped face: their numbers, each file's images, and its landmarks."""
+    tracks = _swapped_face(original, others[0], experts)
+    frames = _together(zip(read_frames(original)[0], tracks, strict=True), original, others)
+    shown = (
+        (n, images, *faces.values())
+        for n, (images, faces) in enumerate(progress_bar(frames, len(tracks), others[0]))
+        if faces
+    )
+    while batch := list(islice(shown, 8)):
+        numbers, images, landmarks = zip(*batch, strict=True)
+        yield list(numbers), [list(file) for file in zip(*images, strict=True)], torch.stack(landmarks)
 
 
 class Comparison:
@@ -74,12 +96,10 @@ class Comparison:
         for numbers, files, landmarks in _in_step(original, [swapped, *filter(None, [true_swap])], experts):
             tables += self._measure(numbers, files, landmarks, experts)
         self.faces = pd.concat(tables, ignore_index=True).assign(pair=str(swapped))
-        if not self.get("found").any():
-            raise BadFile(f"No face was found in {swapped} where {original} has one.")
         frames, drift = self.get("frame"), self.get("drift")
         if len(frames) > 2:
             unbroken = frames[2:] - frames[:-2] == 2
-            shake = pd.Series(metrics.jitter(drift)[unbroken].numpy(), frames[1:-1][unbroken].numpy())
+            shake = pd.Series(metrics.jitter(drift)[unbroken].double().numpy(), frames[1:-1][unbroken].numpy())
             self.faces["jitter_percent"] = self.faces["frame"].map(shake).where(self.faces["condition"] == SWAP)
 
     def get(self, name: str) -> Tensor:
@@ -94,11 +114,11 @@ class Comparison:
         if ideal:
             face = experts.parse(original.images)[:, 1:7].sum(1, keepdim=True) > 0.5
             conditions[TRUE_SWAP], masks = measure.blend_true_swap(ideal[0], original, face.float())
+            # A tool may keep the source's colours, so for pixels it gets the same colour transfer as the true swap.
+            coloured = conditions | {SWAP: measure.blend_true_swap(swapped, original, masks)[0]}
         seen = {name: Seen.by(experts, images) for name, images in conditions.items()}
-        target, eyes = seen[NO_SWAP], landmarks[:, 36:48].unflatten(1, (2, 6))
-        opening = (eyes[:, :, 1:3] - eyes[:, :, [5, 4]]).norm(dim=-1).mean(-1) / (eyes[:, :, 0] - eyes[:, :, 3]).norm(
-            dim=-1
-        )
+        target, (x, y) = seen[NO_SWAP], original.landmarks[:, EYES].unflatten(1, (2, 6)).unbind(-1)
+        shut = ((y[..., 4:] - y[..., 1:3]).mean(-1) / (x[..., 3] - x[..., 0])).mean(1) < SHUT
         (before, _), (after, found) = (find.follow(images, landmarks, experts) for images in files[:2])
 
         for name, one in [*seen.items(), (CONSTANT_GAZE, None)]:
@@ -109,17 +129,31 @@ class Comparison:
                 columns = measure.against_target(one, target)
                 columns |= measure.against_source(one, self.source, target) if self.source else {}
                 if ideal:
-                    columns |= measure.against_true_swap(one.images, conditions[TRUE_SWAP], masks, original.landmarks)
+                    columns |= measure.against_true_swap(
+                        coloured[name], conditions[TRUE_SWAP], masks, original.landmarks
+                    )
                 self.kept[f"{name} identity"].append(one.identity)
                 self.kept[f"{name} features"].append(experts.distribution_features(one.images))
                 self.kept[f"{name} gaze"].append(turn_gaze(one.gaze_deg, original.matrices))
             for metric in (metric for metric in columns if metric.startswith(("gaze", "eye_"))):
-                columns[metric] = columns[metric].where(opening.mean(1) > SHUT, torch.nan)
+                columns[metric] = columns[metric].masked_fill(shut, torch.nan)
+            if name == SWAP:  # where the face is lost, there is nothing to read, and a rate has a miss
+                columns = {
+                    key: value.where(found, False if key in RATES else torch.nan) for key, value in columns.items()
+                }
+                columns["face_found"] = found
             yield measure.as_table(columns, condition=name, frame=numbers)
 
         eye_distance = (landmarks[:, 68] - landmarks[:, 69]).norm(dim=-1)[:, None, None]
-        self.kept["drift"].append(100 * (after - before)[:, KEYPOINTS] / eye_distance)
-        for name, values in {"frame": torch.tensor(numbers), "found": found, "pupils": landmarks[:, PUPILS]}.items():
+        self.kept["drift"].append(
+            (100 * (after - before)[:, KEYPOINTS] / eye_distance).where(found[:, None, None], torch.nan)
+        )
+        for name, values in {
+            "frame": torch.tensor(numbers),
+            "found": found,
+            "shut": shut,
+            "pupils": landmarks[:, PUPILS],
+        }.items():
             self.kept[name].append(values)
 
 
@@ -130,9 +164,10 @@ def evaluate(
     out: str | Path | None = None,
     experts: Experts | None = None,
 ) -> dict[str, Any]:
-    """Each metric's mean over the frames that show the main face, and the controls' under "controls".
+    """Each metric's mean over the frames that show the swapped face, and the controls' under "controls".
 
-    Gaze is not scored where the original's eyes are shut; a metric with no frame to score is None.
+    Gaze is not scored where the original's eyes are shut, nor anything where the swap has lost the face.
+    A metric with no frame to score is None.
     `out` is a folder for a table of frames, a figure, and both files side by side with their gaze drawn on.
     """
     original, swapped, source = Path(original), Path(swapped), Path(source) if source else None
@@ -141,6 +176,8 @@ def evaluate(
         draft = stack.enter_context(whole_output(out, inputs, folder=True)) if out else None
         experts = experts or Experts()
         comparison = Comparison(original, swapped, source, None, experts)
+        if not comparison.get("found").any():
+            raise BadFile(f"No face was found in {swapped} where {original} has one.")
         if draft:
             _draw(comparison, original, swapped, draft)
     faces = comparison.faces
@@ -149,7 +186,7 @@ def evaluate(
     return {
         **{name: None if pd.isna(value) else value for name, value in means.loc[SWAP].to_dict().items()},
         "frames": len(own),
-        "frames_with_eyes_shut": int(own["gaze_error_deg"].isna().sum()),
+        "frames_with_eyes_shut": int(comparison.get("shut").sum()),
         "frames_with_face_lost": int((~comparison.get("found")).sum()),
         "controls": {name: row.dropna().to_dict() for name, row in means.drop(SWAP).iterrows()},
         "experts": dict(experts.names),
@@ -178,7 +215,6 @@ def _draw(comparison: Comparison, original: Path, swapped: Path, out: Path) -> N
         video = Video(original)
         timed = zip(side_by_side(), progress_bar(video, video.count, "gaze.mp4"), strict=True)
         rewrite_video(out / "gaze.mp4", (Frame(image, frame.time, frame.duration) for image, frame in timed), video)
-        shut = torch.tensor(faces["gaze_error_deg"][faces["condition"] == SWAP].isna().to_numpy())
-        save_figure(gaze.over_time(frames / float(video.fps), gazes, shut), out / "gaze.png")
+        save_figure(gaze.over_time(frames / float(video.fps), gazes, comparison.get("shut")), out / "gaze.png")
     else:
         write_image(out / "gaze.png", next(side_by_side()))

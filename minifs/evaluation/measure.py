@@ -31,8 +31,9 @@ JUDGES = {
     "eyes_psnr_db": "pixels",
     "mouth_psnr_db": "pixels",
     "jitter_percent": "landmarks",
+    "face_found": "landmarks",
 }
-RATES = ("nearer_source", "identity_retrieval")
+RATES = ("nearer_source", "identity_retrieval", "face_found")
 CONSTANT_GAZE, NO_SWAP, TRUE_SWAP, SWAP = "constant gaze", "no swap", "true swap", "swap"
 
 

@@ -1,7 +1,9 @@
 """Score a whole list of swaps that another tool made, and write the fixed test pairs for it to swap."""
 
 import csv
+import os
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +31,7 @@ def write_test_pairs(out: str | Path, count: int = 100, size: int = 256) -> Path
             scene = target_scene(target, 0)
             scenes = {"original": scene, "source": source_scene(source), "true_swap": true_swap(scene, source)}
             for name, image in zip(scenes, to_uint8(portraits(list(scenes.values()), size)[0].images), strict=True):
-                write_image(draft / name / f"{n}.png", image)
+                write_image(draft / name / f"{n}.png", image, synthetic=name == "true_swap")
         columns = {name: [f"{name}/{n}.png" for n in range(count)] for name in (*scenes, "swapped")}
         pd.DataFrame(columns).to_csv(draft / "pairs.csv", index=False)
     return Path(out) / "pairs.csv"
@@ -41,15 +43,15 @@ def read_pairs(path: Path) -> list[dict[str, Path]]:
         raise UserError(f"{path} is over the limit of {MOST_PAIRS_BYTES // 10**6} MB for a list of pairs.")
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    for top, line in enumerate(lines[:20]):  # a title may stand above the header
-        for delimiter in ",;\t|":
-            header = [
-                name.strip().lower().replace(" ", "_") for name in next(csv.reader([line], delimiter=delimiter), [])
-            ]
+        for (top, line), delimiter in product(enumerate(lines[:20]), ",;\t|"):  # a title may stand above the header
+            names = next(csv.reader([line], delimiter=delimiter), [])
+            header = [name.strip().lower().replace(" ", "_") for name in names]
             if {"original", "swapped"} <= set(header):
                 return _pair_rows(path, header, csv.reader(lines[top + 1 :], delimiter=delimiter), top + 2)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise UserError(f"{path} is not a table ({error}). Is a quotation mark left open?") from error
     raise UserError(f"{path} needs a header with the columns original and swapped; source and true_swap are optional.")
 
 
@@ -62,8 +64,8 @@ def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_
         row = dict(zip(header, (cell.strip().replace("\\", "/") for cell in cells), strict=False))
         if any(row.values()):
             for name in columns:
-                if not row.get(name) or not (path.parent / row[name]).is_file():
-                    raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')!r} is not a file.")
+                if not row.get(name) or not os.path.isfile(path.parent / row[name]):
+                    raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')[:200]!r} is not a file.")
             rows.append({name: path.parent / row[name] for name in columns})
     if not rows:
         raise UserError(f"{path} lists no pairs.")
@@ -88,16 +90,12 @@ def evaluate_pairs(path: str | Path, out: str | Path | None = None, experts: Exp
     sources = {row["source"].resolve(): one.source for row, one in zip(rows, done, strict=True) if one.source}
     conditions = [name for name in (SWAP, NO_SWAP, TRUE_SWAP) if f"{name} features" in done[0].kept]
     if len(sources) > 1:  # the gallery is the table's own sources
-        gallery, places = (
-            torch.cat([seen.identity for seen in sources.values()]),
-            {p: n for n, p in enumerate(sources)},
-        )
-        for row, one in zip(rows, done, strict=True):
-            for name in conditions:
-                hits = metrics.identity_retrieval(
-                    one.get(f"{name} identity"), gallery, torch.tensor(places[row["source"].resolve()])
-                )
-                one.faces.loc[one.faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
+        gallery = torch.cat([seen.identity for seen in sources.values()])
+        places = {source: torch.tensor(n) for n, source in enumerate(sources)}
+        for (row, one), name in product(zip(rows, done, strict=True), conditions):
+            hits = metrics.identity_retrieval(one.get(f"{name} identity"), gallery, places[row["source"].resolve()])
+            hits &= one.get("found") | (name != SWAP)
+            one.faces.loc[one.faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
     features = {name: torch.cat([one.get(f"{name} features") for one in done]) for name in conditions}
     summary = measure.summarise(pd.concat([one.faces.assign(pair=n) for n, one in enumerate(done)], ignore_index=True))
     return pd.concat([summary, measure.distribution_rows(features, experts)], ignore_index=True)

@@ -52,7 +52,7 @@ def check_input(path: str | Path) -> Path:
 def list_media(path: str | Path) -> list[Path]:
     """The pictures and videos in a folder and its subfolders, with 2 before 10. A file lists itself."""
     path = Path(path)
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [check_input(path)]
     found = []
     for folder, subfolders, names in os.walk(path):

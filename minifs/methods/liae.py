@@ -75,8 +75,8 @@ class LIAESettings(Settings):
     dfl_pretraining: bool = False  # pretrain with no warp, and with AB frozen
     fresh_inters: bool = True  # on leaving pretraining, keep only the encoder and the decoders
     # The avatars that stand in for footage
-    source_person: int = between(22, 0)  # places in TEST_PEOPLE
-    target_person: int = between(20, 0)
+    source_person: int = between(6, 0)  # places in TEST_PEOPLE
+    target_person: int = between(36, 0)
     people: int = between(1000, 1)  # of TRAIN_PEOPLE, for pretraining
     each: int = between(1000, 1)  # pictures of each person
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from minifs import stats
+from minifs import UserError, stats
 from minifs.data.avatars import renderer_fingerprint
 from minifs.evaluation import Trial, summarise
 from minifs.evaluation.measure import CONSTANT_GAZE, JUDGES, NO_SWAP, TRUE_SWAP
@@ -36,6 +36,8 @@ GRADES = ["gaze_error_teacher_deg", "gaze_error_deg", "gaze_error_truth_deg", "e
 
 def study(preset: str = "laptop", **changes: Any) -> Study:
     """`changes` apply to every training, so that all conditions keep the same budget."""
+    if fixed := set(changes) & {"condition", "init", "pretrain", "source_person", "target_person"}:
+        raise UserError(f"The study itself sets {min(fixed)} for each cell, so it cannot be changed.")
     base = replace(choose(liae.PRESETS, preset, **changes), init="")
     crowd = replace(choose(liae.PRETRAINING, preset, **changes), init="", each=liae.PRETRAINING[preset].each)
 
@@ -102,7 +104,10 @@ def ablate(
 ) -> pd.DataFrame:
     """Run or resume the study, or some of its conditions and pairs. The controls always run."""
     command = " ".join([f"minifs ablate gaze --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
-    conditions, grid = [*CONTROLS, *conditions] if conditions else None, study(preset, **changes)
+    grid = study(preset, **changes)
+    for name in conditions or []:
+        grid.select(condition=[name], pair=pairs)  # refuses a variant on a pair that it does not have
+    conditions = [*CONTROLS, *conditions] if conditions else None
     table = runner.run(grid, out, conditions=conditions, pairs=pairs, workers=workers, slurm=slurm, command=command)
     report(table, Path(out))
     return table
