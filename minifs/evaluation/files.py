@@ -59,9 +59,8 @@ def _swapped_face(original: Path, swapped: Path, experts: Experts) -> list[dict[
     for (before, after), faces in _together(track_file(original, experts), original, [swapped]):
         tracks.append(faces)
         for number, landmarks in faces.items():
-            changes[number].append(
-                cv2.norm(*(crop(side, align(landmarks), 32) for side in (before, after)), cv2.NORM_L1)
-            )
+            old, new = (crop(side, align(landmarks), 32) for side in (before, after))
+            changes[number].append(cv2.norm(old, new, cv2.NORM_L1))
     chosen = max(changes, key=lambda number: sum(changes[number]) / len(changes[number]) ** 0.5)  # not a glimpse
     return [{chosen: faces[chosen]} if chosen in faces else {} for faces in tracks]
 
