@@ -98,9 +98,17 @@ def _graft(images: Tensor, landmarks: Tensor, yaw: Tensor, share: float) -> Tens
     return images
 
 
-def draw(faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter) -> dict[str, Tensor]:
-    """Random faces seen through `view`, a window of the aligned crop. Positions are given in that window."""
+def draw(
+    faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter, darker: bool = False
+) -> dict[str, Tensor]:
+    """Random faces seen through `view`, a window of the aligned crop. Positions are given in that window.
+
+    With `darker`, each is the darker of two avatars.
+    """
     index, rng = torch.randint(len(faces), (count,)), np.random.default_rng(int(torch.randint(1 << 62, ())))
+    if darker and "truth.tone" in faces.arrays:
+        other, tone = torch.randint(len(faces), (count,)), faces.arrays["truth.tone"]
+        index = index.where(torch.tensor(tone[index.numpy()] > tone[other.numpy()]), other)
     truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
     face, mirrored = torch.rand(count) >= jitter.misses, (torch.rand(count) < jitter.mirror)[:, None, None]
     stray = _stray(jitter, face)

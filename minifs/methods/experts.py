@@ -35,6 +35,7 @@ class ExpertSettings(Settings):
     crowd: float = between(0.0, 0, 1)  # the share of each batch that is closely cropped avatars,
     skins: float = between(0.2, 0, 1)  # London's skin on avatars,
     photos: float = between(0.15, 0, 1)  # and London itself
+    darker: bool = False  # show dark skin more often: brows and beards stand out less on it, so it needs practice
 
 
 PRESETS = {
@@ -95,6 +96,8 @@ class ExpertRecipe(Recipe):
     def start_from(self, run: Run) -> None:
         """Take the layers that the two networks share: the parser starts from the landmark network."""
         self.network.load_state_dict(run.weights(), strict=False)
+        if isinstance(self.network, IdentityExpert) and run.inputs == self.inputs and any(run.folder.glob("state-*")):
+            self.centres.load_state_dict({"weight": run.state()[0]["centres.weight"]})  # the same people
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
         return {"network": Muon(self, self.settings.rate, self.settings.weight_decay)}
@@ -103,7 +106,11 @@ class ExpertRecipe(Recipe):
         kind, jitter, size = NETWORKS[self.settings.expert], JITTER[self.settings.expert], self.settings.batch
         ends = (torch.tensor([0, *self.shares.values()]).cumsum(0) * size).round().long()
         counts = zip(self.shares, ends.diff().tolist(), strict=True)
-        parts = [labelled.draw(faces, count, kind.view(), kind.shape, jitter) for faces, count in counts if count]
+        parts = [
+            labelled.draw(faces, count, kind.view(), kind.shape, jitter, self.settings.darker)
+            for faces, count in counts
+            if count
+        ]
         for part in parts:  # photos lack the labels that only a renderer has
             count = len(part["images"])
             part["rendered"] = torch.full((count,), float("actions" in part))
@@ -111,7 +118,9 @@ class ExpertRecipe(Recipe):
                 part.setdefault(name, parts[0][name].new_zeros(count, *parts[0][name].shape[1:]))
         batch = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         batch["person"] = torch.searchsorted(self.people, batch["person"])
-        batch["margin"] = torch.full((size,), min(step / (0.3 * self.settings.decay_steps + 1), 1))
+        batch["margin"] = torch.full(
+            (size,), 1.0 if self.settings.init else min(step / (0.3 * self.settings.decay_steps + 1), 1)
+        )
         return batch
 
     def preview(self) -> Tensor:
