@@ -100,7 +100,7 @@ class LIAESettings(Settings):
 
 PRESETS = {
     "smoke": LIAESettings(size=32, latent=16, code=8, encoder=4, decoder=4, mask=2, batch=2, steps=4, each=8),
-    "laptop": LIAESettings(batch=4, steps=4500, rate=3e-3, warmup_steps=50, decay_steps=4500, init="liae-start"),
+    "laptop": LIAESettings(batch=4, steps=3000, rate=3e-3, warmup_steps=50, decay_steps=3000, init="liae-start"),
     "gpu": LIAESettings(
         size=128, latent=192, code=96, encoder=32, decoder=32, mask=8,
         batch=8, steps=15_000, rate=1e-3, warmup_steps=200, decay_steps=15_000, save_seconds=60,
