@@ -259,7 +259,10 @@ def test_closing_a_cluster_cancels_its_jobs(tmp_path):
         time.sleep(600)
 
     cluster = Cluster(tmp_path / "jobs", {"cluster": "local"}, None)
+    # The local executor cancels by SIGINT, and its jobs would inherit a background shell's deafness to that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     cluster.start([task])
+    signal.signal(signal.SIGINT, before)
     job = psutil.Process(int(wait_for(lambda: list(tmp_path.glob("*.pid")))[0].stem))
     cluster.close()
     assert wait_for(lambda: has_ended(job))

@@ -67,7 +67,7 @@ def over_time(seconds: Tensor, gazes: Mapping[str, Tensor], shut: Tensor | None 
     for ax, label in ((yaw, "yaw (°)"), (pitch, "pitch (°)"), (error, "error (°)")):
         ax.set_ylabel(label)
         if shut is not None:
-            ax.fill_between(seconds, 0, 1, shut, color="0.88", step="mid", transform=ax.get_xaxis_transform())
+            ax.fill_between(seconds, 0, 1, shut.tolist(), color="0.88", step="mid", transform=ax.get_xaxis_transform())
     error.set(xlabel="seconds", ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=len(gazes), frameon=False)
     return figure
