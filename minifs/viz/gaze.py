@@ -1,4 +1,4 @@
-"""See gaze and its error: arrows on faces, magnified eyes, a field of errors, and error over time."""
+"""See gaze and its error: arrows on faces, a field of errors, and error over time."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,6 @@ import cv2
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -37,13 +36,6 @@ def draw_gaze(frame: np.ndarray, pupils: Tensor, gaze_deg: Tensor, colour: str =
         ends = [(16 * (point - 0.5)).int().tolist() for point in (pupil, pupil + _reach(pupils, gaze_deg))]
         cv2.arrowedLine(frame, ends[0], ends[1], tuple(bytes.fromhex(colour[1:])), thickness, cv2.LINE_AA, 4, 0.2)
     return frame
-
-
-def eye_strips(images: Tensor) -> Tensor:
-    """The band of aligned crops that holds the eyes, magnified, for `show`."""
-    size = images.shape[-1]
-    band = images[..., round(0.21 * size) : round(0.43 * size), round(0.17 * size) : round(0.83 * size)]
-    return F.interpolate(band, scale_factor=256 / size, mode="bicubic")
 
 
 def error_field(true_deg: Tensor, read_deg: Tensor, ax: Axes) -> None:
