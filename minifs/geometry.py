@@ -22,6 +22,7 @@ KEYPOINTS = [68, 69, 30, 48, 54]  # pupils, nose tip, mouth corners
 # The number that each point has in the mirror image.
 MIRROR = [*range(16, -1, -1), *range(26, 16, -1), 27, 28, 29, 30, 35, 34, 33, 32, 31, 45, 44, 43, 42, 47, 46]
 MIRROR += [39, 38, 37, 36, 41, 40, *range(54, 47, -1), *range(59, 54, -1), 64, 63, 62, 61, 60, 67, 66, 65, 69, 68]
+FLIP = torch.tensor([[-1.0, 0, 1], [0, 1, 0]])  # the matrix that mirrors a crop
 
 # The crop hangs on the eye corners, the base of the nose and the mouth corners. On the pupils it would
 # move with the gaze, and hide the very thing that we measure.

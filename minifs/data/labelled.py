@@ -14,7 +14,6 @@ from minifs.data.faceset import FaceSet
 from minifs.data.london import UNKNOWN
 from minifs.faces.blend import blend_layers
 
-FLIP = torch.tensor([[-1.0, 0, 1], [0, 1, 0]])
 OUTSIDE = 254  # in a part mask: beyond the stored picture
 
 
@@ -112,7 +111,7 @@ def draw(
     truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
     face, mirrored = torch.rand(count) >= jitter.misses, (torch.rand(count) < jitter.mirror)[:, None, None]
     stray = _stray(jitter, face)
-    to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, FLIP, g.zoom(1.0))), stray)
+    to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, g.FLIP, g.zoom(1.0))), stray)
     window = g.compose(to_stored, view)
     stored = zip(index.tolist(), truth["parts"].numpy(), window.double().numpy(), strict=True)
     cut = [_picture(rng, faces.arrays["images"][i], parts, matrix, shape, jitter) for i, parts, matrix in stored]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, eye_mouth_mask, face_mask, to_uint8, transform
+from minifs.geometry import Faces, eye_mouth_mask, face_mask, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -96,9 +96,8 @@ def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> Non
     face = cv2.resize(face, (size, size), interpolation=cv2.INTER_AREA)  # a small face would alias
 
     def to_box(picture: np.ndarray, flags: int, border: int) -> np.ndarray:
-        linear = matrix[:, :2].numpy() / len(picture)
-        shift = matrix[:, 2].numpy() - (x0, y0) + 0.5 * linear.sum(1) - 0.5  # OpenCV's pixel centres
-        return cv2.warpAffine(picture, np.c_[linear, shift], (x1 - x0, y1 - y0), flags=flags, borderMode=border)
+        into_box = to_opencv(matrix.numpy() - [[0, 0, x0], [0, 0, y0]], (len(picture), len(picture)))
+        return cv2.warpAffine(picture, into_box, (x1 - x0, y1 - y0), flags=flags, borderMode=border)
 
     face = to_box(face, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
     alpha = to_box(alpha, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from minifs.experts import Experts
 from minifs.experts.scan import distinct
-from minifs.geometry import MIRROR, POINTS, align, compose, crop, to_tensor, transform
+from minifs.geometry import FLIP, MIRROR, POINTS, align, compose, crop, to_tensor, transform
 from minifs.models.experts import Landmarker
 
 SURE, STILL_THERE = 0.9, 0.3  # how likely a face must be to be found, and to be followed
@@ -23,7 +23,7 @@ def _refine(
     points, likely = experts.locate(images)
     if mirror:  # a second opinion
         mirrored, also_likely = experts.locate(images.flip(-1))
-        mirrored = mirrored[:, MIRROR] * torch.tensor([-1, 1]) + torch.tensor([1, 0])
+        mirrored = transform(mirrored[:, MIRROR], FLIP)
         points, likely = (points + mirrored) / 2, (likely + also_likely) / 2
     return transform(points, windows), likely
 

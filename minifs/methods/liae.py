@@ -127,7 +127,7 @@ def random_jitter(count: int, settings: LIAESettings) -> Tensor:
     """Matrices (count, 2, 3) that flip, turn, scale and shift a crop."""
     scale, angle = settings.scale ** uniform(count), settings.rotate_deg * uniform(count)
     matrices = geometry.zoom(scale, angle, settings.shift * uniform(count, 2))
-    flipped = geometry.compose(matrices, torch.tensor([[-1.0, 0, 1], [0, 1, 0]]))
+    flipped = geometry.compose(matrices, geometry.FLIP)
     return torch.where((torch.rand(count, 1, 1) < 0.5) & settings.flip, flipped, matrices)
 
 
