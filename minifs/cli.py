@@ -208,6 +208,21 @@ def ablate(
     _print(result, "{results} holds {cells} cells.".format(**result), as_json)
 
 
+@app.command()
+def survey(
+    export: Annotated[Path, Argument(help="A Qualtrics export, or a folder of answers from the survey's page.")],
+    codebook: Annotated[Path, Option(help="The TOML file that says what each stimulus is.")],
+    out: Folder,
+    as_json: Json = False,
+) -> None:
+    """Analyse a perception study, and write its tables and figures."""
+    from minifs.perception import analyse
+    from minifs.perception.report import describe
+
+    result = analyse(export, codebook, out)
+    _print(result, f"{describe(result)}\nTables and figures are in {out}.", as_json)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a stopped job clears up its drafts
     try:

@@ -15,7 +15,7 @@ GROUPS = [
     "faces",
     "data swap metrics training",
     "methods",
-    "evaluation",
+    "evaluation perception",
     "studies",
     "widgets demo cli __main__",
 ]
