@@ -12,7 +12,6 @@ own people, in four sets under OUT/<side>:
 """
 
 import sys
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from minifs.avatars.people import person
 from minifs.avatars.pose import PUPIL_CM
 from minifs.avatars.raster import ramp
 from minifs.data import london
-from minifs.data.avatars import JUDGE_PEOPLE, TRAIN_PEOPLE, rendered
+from minifs.data.avatars import JUDGE_PEOPLE, TRAIN_PEOPLE, rendered, restyled
 from minifs.data.faceset import FaceSet
 from minifs.media.images import read_image
 
@@ -51,13 +50,8 @@ def load(path):
 
 
 def avatar_batches(people, each=EACH, size=SIZE, margin=MARGIN, **options):
-    def scenes():
-        for who in people:
-            for number in range(each):
-                scene = random_scene(who, number, turn=1.25)
-                yield replace(scene, style=people[scene.place % len(people)])
-
-    return rendered(scenes(), len(people) * each, size, margin, **options)
+    scenes = (restyled(random_scene(who, number, turn=1.25), people) for who in people for number in range(each))
+    return rendered(scenes, len(people) * each, size, margin, **options)
 
 
 @lru_cache(maxsize=1)

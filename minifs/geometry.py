@@ -166,14 +166,18 @@ def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -
     return torch.special.ndtr((grow - distance) / max(blur, 0.4 / size))
 
 
-def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
-    """M_face: the hull of the face, with room around the brows, eyes and lips.
+def feature_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
+    """The brows, eyes, nose and lips, with room around them.
 
     A swap's edge is feathered inwards, and without that room the target's own would show through it.
     """
     raised = landmarks[:, BROWS] + 0.15 * (landmarks[:, 27:28] - landmarks[:, 33:34])  # up along the nose
-    features = soft_hull(torch.cat([raised, landmarks[:, BROWS.start :]], 1), size, 0.085, blur)
-    return torch.maximum(soft_hull(landmarks, size, 0.01, blur), features)
+    return soft_hull(torch.cat([raised, landmarks[:, BROWS.start :]], 1), size, 0.085, blur)
+
+
+def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
+    """M_face: the hull of the face, with room around its features."""
+    return torch.maximum(soft_hull(landmarks, size, 0.01, blur), feature_mask(landmarks, size, blur))
 
 
 def eye_mask(landmarks: Tensor, size: int) -> Tensor:

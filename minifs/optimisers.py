@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from minifs import devices
 
+# aσ + bσ³ + cσ⁵, each the nearest to 1 over what the one before leaves. They take σ from [0.01, 1] into [0.7, 1.3].
+QUINTICS = [(7.942, -22.287, 15.824), (3.588, -2.584, 0.489), (2.660, -1.913, 0.419)]
+
 
 class AdaBelief(torch.optim.Optimizer):
     """m ← β₁m + (1 - β₁)g;  s ← β₂s + (1 - β₂)(g - m)²;  w ← w - rate·m / (√s + ε).
@@ -41,14 +44,14 @@ class AdaBelief(torch.optim.Optimizer):
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of (B, R, C) near 1 by five Newton-Schulz steps, which are matrix products."""
+    """Bring the singular values of (B, R, C) near 1 by three Newton-Schulz steps, which are matrix products."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     x = x.to(devices.fast_dtype(x.device))
-    for _ in range(5):
+    for a, b, c in QUINTICS:
         square = x @ x.mT
-        x = x.baddbmm(square.baddbmm(square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        x = x.baddbmm(square.baddbmm(square, square, beta=b, alpha=c), x, beta=a)
     return x
 
 
@@ -60,7 +63,8 @@ class Muon(torch.optim.AdamW):
     """
 
     def __init__(self, module: nn.Module, rate: float, weight_decay: float = 0.0) -> None:
-        layers = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+        kinds = nn.Conv2d, nn.ConvTranspose2d, nn.Linear
+        layers = [layer.weight for layer in module.modules() if isinstance(layer, kinds)]
         hidden = [weight for weight in layers if 8 < len(weight) <= 2048 and weight.shape[1] > 8]
         rest = [weight for weight in module.parameters() if not any(weight is other for other in hidden)]
         groups = [{"params": hidden, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
@@ -81,7 +85,8 @@ class Muon(torch.optim.AdamW):
             block = 64 if len(rows) % 64 == 0 and weight.ndim > 2 else len(rows)  # the cost grows with its square
             update = orthogonalise(rows.reshape(len(rows) // block, block, -1))
             size = 0.2 * max(update.shape[1:]) ** 0.5 * group["lr"]
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            if group["weight_decay"]:
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=size)
             weight.grad = None  # AdamW passes over it
         super().step()

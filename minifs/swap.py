@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from minifs import UserError
+from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
+from minifs.faces.cast import by_likeness, by_track
+from minifs.faces.masks import outline_mask, uncovered_mask
 from minifs.faces.track import Tracked, batches, main_faces, progress_bar, require_face, track, track_file
 from minifs.geometry import Faces
 from minifs.media.files import BadFile, check_output, list_media, skipping, whole_output
@@ -24,8 +27,7 @@ from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
 from minifs.media.marks import caption
 from minifs.media.video import CONTAINERS, Frame, Video, is_video, rewrite_video
 
-if TYPE_CHECKING:
-    from minifs.experts import Experts
+Paths = str | Path | Sequence[str | Path] | None
 
 
 class Swapper(Protocol):
@@ -34,10 +36,10 @@ class Swapper(Protocol):
     size: int  # of the crops that it takes and gives
     one_shot: bool  # whether it takes a picture of the source, or has learnt one person
 
-    def encode(self, source: Faces | None) -> Tensor | None:
+    def encode(self, source: Faces | None) -> Any:
         """Once for each job: all that the swapper needs to know about the source."""
 
-    def __call__(self, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, target: Faces, code: Any) -> tuple[Tensor, Tensor]:
         """The source's face in each target's place: images (N, 3, size, size), masks (N, 1, size, size)."""
 
 
@@ -56,28 +58,47 @@ class NoSwap:
 
 
 @torch.no_grad()
-def swap_layers(swapper: Swapper, target: Faces, code: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The swapper's faces and masks, ready to lay on the targets."""
+def swap_layers(
+    swapper: Swapper, target: Faces, code: Any, experts: Experts, adaptive: bool = True, occluders: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The swapper's faces and masks, ready to lay on the targets.
+
+    `adaptive` fits the mask to the generated face's shape, and `occluders` leaves alone what covers the target's.
+    """
     images, masks = (layer.to(target.images) for layer in swapper(target, code))
-    return blend_layers(images, masks, target)
+    drawn, _ = experts.landmarks(target.images.lerp(images, masks))
+    outline = outline_mask(drawn, target.landmarks, swapper.size, adaptive)
+    uncovered = uncovered_mask(experts.parse(target.images)) if occluders else 1.0
+    return blend_layers(images, masks * outline, target, uncovered)
 
 
-def swap_faces(swapper: Swapper, target: Faces, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def swap_faces(
+    swapper: Swapper, target: Faces, code: Any = None, experts: Experts | None = None, **blending: bool
+) -> tuple[Tensor, Tensor]:
     """The finished swap on crops alone: images (N, 3, S, S), and the masks (N, 1, S, S) that were used."""
-    images, masks = swap_layers(swapper, target, code)
+    images, masks = swap_layers(swapper, target, code, experts or Experts(), **blending)
     return torch.lerp(target.images, images, masks), masks
 
 
-def swap_frames(swapper: Swapper, tracked: Iterable[Tracked], code: Tensor | None = None) -> Iterator[np.ndarray]:
-    """A copy of each frame, with every face that comes with it swapped."""
+def swap_frames(
+    swapper: Swapper, tracked: Iterable[Tracked], codes: Sequence[Any] = (None,), experts: Experts | None = None
+) -> Iterator[np.ndarray]:
+    """A copy of each frame, with every face that comes with it swapped: all with one code, or face n with code n."""
+    experts = experts or Experts()
     for batch in batches(tracked):
         copies = [frame.copy() for frame, _ in batch]
-        frames = [copy for copy, (_, faces) in zip(copies, batch, strict=True) for _ in faces]
-        if frames:
-            landmarks = torch.stack([points for _, faces in batch for points in faces.values()])
-            target = Faces.cut(frames, landmarks, swapper.size)
-            for layer in zip(frames, *swap_layers(swapper, target, code), target.matrices, strict=True):
-                paste(*layer)
+        for role, code in enumerate(codes):
+            cast = [
+                (k, points)
+                for k, (_, faces) in enumerate(batch)
+                for n, points in faces.items()
+                if n % len(codes) == role
+            ]
+            if cast:
+                target = Faces.cut([batch[k][0] for k, _ in cast], torch.stack([p for _, p in cast]), swapper.size)
+                layers = swap_layers(swapper, target, code, experts)
+                for (k, _), *layer in zip(cast, *layers, target.matrices, strict=True):
+                    paste(copies[k], *layer)
         yield from copies
 
 
@@ -105,42 +126,55 @@ def swap_file(
     swapper: Swapper,
     out: str | Path,
     *,
-    source: str | Path | None = None,
+    source: Paths = (),
     label: bool = True,
     experts: Experts | None = None,
-    tracks: Collection[int] | Literal["all"] = (0,),
+    tracks: Sequence[int] | Literal["all"] = (),
+    person: Paths = (),
 ) -> Report:
     """Swap a picture, a video or a folder of them. `out` appears only when it is whole, and is always marked.
 
-    `tracks` are the faces to swap, as `list_faces` numbers them; 0 is the largest at first sight.
+    Choose the faces by `tracks`, as `list_faces` numbers them, or by a picture of each `person`. The default is
+    track 0, the largest at first sight. `source` is one picture for all of them, or one for each.
     `label` adds the visible caption.
     """
-    target, out = Path(target), Path(out)
-    files, inputs = list_media(target), [target, *([source] if source else [])]
+    target, out, experts = Path(target), Path(out), experts or Experts()
+    sources, people = ([paths] if isinstance(paths, str | Path) else list(paths or ()) for paths in (source, person))
+    if people and tracks:
+        raise UserError("Choose faces by track or by a picture of the person, not both.")
+    tracks = tracks or [0]
+    roles = (
+        []
+        if tracks == "all"
+        else [f"that looks like {p}" for p in people] or [f"with track number {n}" for n in tracks]
+    )
+    if len(set(roles)) < len(roles):
+        raise UserError("A face is chosen twice. Name each track or person once.")
+    if len(sources) > 1 and len(sources) != len(roles):
+        raise UserError(f"With {len(sources)} sources, choose as many tracks or people, in the same order.")
+    files, inputs = list_media(target), [target, *sources, *people]
     report = Report(str(out))
     with whole_output(out, inputs, folder=target.is_dir()) as draft:
-        if experts is None:
-            from minifs.experts import Experts
-
-            experts = Experts()
         with torch.no_grad():
-            code = swapper.encode(next(main_faces(source, swapper.size, experts))[:1] if source else None)
+            codes = [swapper.encode(face) for face in [first_face(s, swapper.size, experts) for s in sources] or [None]]
+        references = Faces.cat([first_face(path, 112, experts) for path in people]) if people else None
 
         def swap_one(file: Path, place: Path) -> None:
             shown: list[tuple[bool, bool]] = []  # for each frame: a chosen face? any face?
-            missing = set() if tracks == "all" else set(tracks)
+            missing = set(range(len(roles)))
 
             def choose(tracked: Iterable[Tracked]) -> Iterator[Tracked]:
-                for frame, faces in tracked:
-                    chosen = {n: points for n, points in faces.items() if tracks == "all" or n in tracks}
-                    shown.append((bool(chosen), bool(faces)))
-                    missing.difference_update(faces)
-                    yield frame, chosen
-                if missing:
-                    raise BadFile(f"{file} has faces, but none with a track number in {sorted(missing)}.")
+                casts = by_likeness(tracked, references, experts) if references else by_track(tracked, tracks)
+                for (frame, faces), cast in casts:
+                    shown.append((bool(cast), bool(faces)))
+                    missing.difference_update(cast)
+                    yield frame, {role: faces[number] for role, number in cast.items()}
+                # In a folder, not everyone need be in every file.
+                if missing and not (target.is_dir() and len(missing) < len(roles)):
+                    raise BadFile(f"{file} has faces, but none {roles[min(missing)]}.")
 
             def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
-                images = swap_frames(swapper, choose(tracked), code)
+                images = swap_frames(swapper, choose(tracked), codes, experts)
                 return map(caption, images) if label else images
 
             _rewrite(file, place, alter, experts)
@@ -162,6 +196,10 @@ def swap_file(
         else:
             swap_one(target, draft)
     return report
+
+
+def first_face(path: str | Path, size: int, experts: Experts) -> Faces:
+    return next(main_faces(path, size, experts))[:1]
 
 
 def _rewrite(

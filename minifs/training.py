@@ -41,6 +41,7 @@ class Recipe(nn.Module):
         self.settings = settings
         self.inputs: dict[str, str] = {}  # fingerprints of data and experts; a resumed run must have the same
         self.device, self.dtype = torch.device("cpu"), torch.float32  # `fit` chooses them
+        self.step = 0  # the one being taken, for losses that change as training goes on
 
     def batch(self, step: int) -> Batch:
         """Draw `settings.batch` samples, the same in every process. torch's generator has been seeded."""
@@ -152,6 +153,7 @@ class Trainer:
         return [group for optimiser in self.optimisers.values() for group in optimiser.param_groups]
 
     def batch(self, step: int) -> Batch:
+        self.recipe.step = step
         reseed(self.device, self.settings.seed, step, 1)
         whole = self.recipe.batch(step)
         mine = {name: rows[self.rank :: self.world].to(self.device) for name, rows in whole.items()}

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from minifs.runs import Run
 from minifs.settings import change
 from minifs.training import Diverged, Trainer, fit
 
+TOYS = SimpleNamespace(gaze=toy_gaze, identity=lambda images: images[..., 15:19, 12:20].mean((2, 3)))
+
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
@@ -21,7 +24,7 @@ def pair(tmp_path_factory):
 
 
 def recipe(pair, **changes):
-    return LIAERecipe(change(PRESETS["smoke"], device="cpu", **changes), *pair, toy_gaze)
+    return LIAERecipe(change(PRESETS["smoke"], device="cpu", **changes), *pair, TOYS)
 
 
 def train(out, *footage, **changes):
@@ -34,7 +37,11 @@ def count(module):
 
 def test_parameter_counts():
     with torch.device("meta"):
-        paper, laptop, default = PRESETS["paper"].network(), PRESETS["laptop"].network(), LIAE()
+        paper, laptop, default = (
+            change(PRESETS["paper"], condition="dfl").network(),
+            PRESETS["laptop"].network(),
+            LIAE(),
+        )
     assert [count(part) for part in paper.children()] == [4_306_560, 19_933_440, 19_933_440, 30_981_900, 7_221_215]
     assert count(paper) == count(default) == 82_376_555
     assert count(laptop) < 2_100_000
@@ -46,8 +53,8 @@ def test_shuffle_is_a_pixel_shuffle_of_reordered_channels():
 
 
 def test_a_swap_is_the_target_sent_down_the_source_path():
-    network, (a, b) = PRESETS["smoke"].network(), torch.rand(2, 1, 3, 32, 32)
-    images, masks = network(b, b)
+    network, (a, b) = change(PRESETS["smoke"], condition="dfl").network(), torch.rand(2, 1, 3, 32, 32)
+    images, masks, _ = network(b, b)
     torch.testing.assert_close(network.swap(b), (images[:1], masks[:1] * masks[1:]))
     torch.testing.assert_close(network(a, b)[0][1], images[1])
     assert not torch.allclose(images[0], images[1])
@@ -62,6 +69,8 @@ def test_a_swap_is_the_target_sent_down_the_source_path():
         ("gaze-finetune", True, set()),
         ("gaze-finetune", False, {"gaze"}),
         ("em-gaze", False, {"eyes_mouth", "gaze"}),
+        ("best", True, {"eyes_mouth"}),
+        ("best", False, {"eyes_mouth", "swap_gaze", "swap_identity"}),
     ],
 )
 def test_conditions(pair, condition, pretrain, extra):
@@ -71,10 +80,28 @@ def test_conditions(pair, condition, pretrain, extra):
 
 
 def test_the_controls_on_theta(pair):
-    degrees, radians = (Trainer(recipe(pair, theta=theta)).step(0) for theta in ("degrees", "radians"))
+    degrees, radians = (
+        Trainer(recipe(pair, condition="gaze", theta=theta)).step(0) for theta in ("degrees", "radians")
+    )
     assert degrees["gaze"] / radians["gaze"] == pytest.approx(57.2958, rel=1e-4)
     through = Trainer(recipe(pair, condition="dfl", through_estimator=2)).step(0)
     assert through["loss"] == pytest.approx(through["reconstruction"] + 2 * through["gaze_error_deg"])
+
+
+def test_the_losses_on_the_swap_never_teach_the_decoder(pair):
+    trainer = Trainer(recipe(pair, condition="best"))
+    losses, network = trainer.recipe.losses(trainer.batch(0), "network"), trainer.recipe.network
+    (losses["swap_gaze"] + losses["swap_identity"]).backward()
+    assert all(weight.grad is None for weight in network.image_decoder.parameters())
+    assert all(weight.grad.any() for weight in network.encoder.parameters())
+
+
+@pytest.mark.parametrize(("first", "second"), [("dfl", "best"), ("best", "gaze")])
+def test_a_finished_run_is_fine_tuned_under_another_condition(tmp_path, pair, first, second):
+    done = fit(recipe(pair, condition=first), tmp_path / "a")
+    tuned = fit(recipe(pair, condition=second, init=done.folder, rate=1e-12), tmp_path / "b").weights()
+    shared = {name: weight for name, weight in done.weights().items() if "hint" not in name}
+    torch.testing.assert_close({name: tuned[name] for name in shared}, shared)
 
 
 def test_only_the_input_is_warped_and_masks_follow_the_picture(pair):
@@ -89,7 +116,7 @@ def test_only_the_input_is_warped_and_masks_follow_the_picture(pair):
 @pytest.mark.parametrize("flip", [True, False])
 def test_jitter_stays_in_its_ranges(flip):
     torch.manual_seed(0)
-    matrices = liae.random_jitter(500, change(PRESETS["paper"], flip=flip))
+    matrices = liae.random_jitter(500, rotate_deg=10, scale=1.15, shift=0.05, flip=flip)
     areas = matrices[..., :2].det()
     assert float((areas < 0).float().mean()) == pytest.approx(0.5 * flip, abs=0.08)
     assert [float(end) for end in areas.abs().sqrt().aminmax()] == pytest.approx([0.87, 1.15], abs=0.01)
@@ -103,7 +130,7 @@ def test_it_learns_to_swap_and_needs_no_footage_to_do_so(tmp_path):
     target = blue.faces(torch.arange(8), 32)
     del red, blue
     shutil.rmtree(tmp_path / "red"), shutil.rmtree(tmp_path / "blue")
-    swapper = LIAESwapper(tmp_path / "run")
+    swapper = LIAESwapper(tmp_path / "run", TOYS)
     images, masks = swapper(target, swapper.encode(None))
     assert (images.dtype, masks.shape) == (torch.float32, (8, 1, 32, 32))
     assert images[:, :, 15:19, 12:20].mean((0, 2, 3)).tolist() == pytest.approx(RED, abs=0.15)
@@ -144,7 +171,7 @@ def test_a_rate_raised_1000_fold_stops(tmp_path, pair, changes):
 
 
 def test_deepfacelabs_pretraining(tmp_path, pair):
-    new = PRESETS["smoke"].network().state_dict()
+    new = change(PRESETS["smoke"], condition="em").network().state_dict()
     start = train(tmp_path / "start", pair[0], pretrain=True, dfl_pretraining=True, steps=2)
     moved = {name.split(".")[0] for name, weight in start.weights().items() if not torch.equal(weight, new[name])}
     assert moved == {"encoder", "inter_b", "image_decoder", "mask_decoder"}

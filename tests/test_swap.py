@@ -6,7 +6,7 @@ from PIL import Image
 from toy_scenes import landmarks_of, scene, toy_experts
 
 from minifs import UserError
-from minifs.geometry import Faces, face_mask, pixel_centres, to_uint8
+from minifs.geometry import Faces, pixel_centres, soft_hull, to_uint8
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import is_marked
 from minifs.media.video import Video, write_video
@@ -39,12 +39,12 @@ def altered(after, before, x, y=60):
     return np.abs(after.astype(int) - before)[y - 10 : y + 10, x - 10 : x + 10].mean() > 10
 
 
-def test_crops_and_frames_get_the_same_swap():
+def test_crops_and_frames_get_the_same_swap(experts):
     frame, landmarks, code = scene(ann=(60, 60)), landmarks_of("ann", (60, 60)), torch.tensor(40.0)
     target = Faces.cut([frame], landmarks[None], 56)
-    images, masks = swap_faces(Stripes(), target, code)
-    assert masks.max() > 0.99 and (masks <= face_mask(target.landmarks, 56) + 1e-5).all()
-    (whole,) = swap_frames(Stripes(), [(frame, {0: landmarks})], code)
+    images, masks = swap_faces(Stripes(), target, code, experts)
+    assert masks.max() > 0.99 and (masks <= soft_hull(target.landmarks, 56, 0.13) + 1e-3).all()
+    (whole,) = swap_frames(Stripes(), [(frame, {0: landmarks})], [code], experts)
     assert altered(whole, frame, 60) and (frame == scene(ann=(60, 60))).all()
     np.testing.assert_allclose(whole[32:88, 32:88], to_uint8(images[0]).astype(int), atol=1)
     assert torch.equal(swap_faces(NoSwap(56), target)[0], target.images)
@@ -139,7 +139,12 @@ def test_a_folder_keeps_its_names_and_names_its_bad_files(tmp_path, experts, cap
         ("blank/a.mp4", "new/b.mp4", {}, "No face was found in blank.a.mp4"),
         ("blank", "new", {}, "No file in blank"),
         ("a.png", "b.png", {"source": "blank/a.png"}, "No face was found in blank.a.png"),
-        ("a.png", "b.png", {"tracks": [3]}, r"track number in \[3\]"),
+        ("a.png", "b.png", {"tracks": [3]}, "none with track number 3"),
+        ("a.png", "b.png", {"tracks": [0, 0]}, "chosen twice"),
+        ("a.png", "b.png", {"tracks": [0], "person": "a.png"}, "not both"),
+        ("a.png", "b.png", {"source": ["a.png", "a.png"]}, "With 2 sources"),
+        ("a.png", "b.png", {"person": "blank/a.png"}, "No face was found in blank.a.png"),
+        ("blank/a.png", "a.png", {"person": "a.png"}, "would overwrite"),
         ("a.png", "b.mp4", {}, "picture as b.mp4"),
         ("blank/a.mp4", "b.png", {}, "video as b.png"),
         ("a.png", "a.png", {}, "would overwrite"),

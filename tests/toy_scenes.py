@@ -81,6 +81,12 @@ def toy_experts(monkeypatch, noise=0.0):
         angles = torch.tensor([10.0, -20.0]).expand(len(images), 2)
         return SimpleNamespace(gaze_deg=angles, head_deg=angles / 2)
 
+    def landmarks(images):
+        return SHAPE.expand(len(images), 70, 2), None
+
+    def parse(images):
+        return torch.eye(9)[1, :, None, None].expand(len(images), 9, *images.shape[2:])  # all skin
+
     monkeypatch.setattr(find, "find_faces", find_faces)
     monkeypatch.setattr(find, "follow", follow)
-    return SimpleNamespace(calls=calls, judge=judge, fingerprint="toy")
+    return SimpleNamespace(calls=calls, judge=judge, landmarks=landmarks, parse=parse, fingerprint="toy")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -41,13 +42,21 @@ def rendered(
             bar.update(len(batch))
 
 
-def avatar_set(people: Sequence[int], each: int, size: int, seed: int = 0, margin: float = 1.25) -> FaceSet:
+def restyled(scene: Scene, people: Sequence[int]) -> Scene:
+    """The scene with the hair and glasses of one of `people`, so that they say nothing of who it is."""
+    return replace(scene, style=people[scene.place % len(people)])
+
+
+def avatar_set(
+    people: Sequence[int], each: int, size: int, seed: int = 0, margin: float = 1.25, restyle: bool = False
+) -> FaceSet:
     """`each` random pictures of each person, for aligned crops of `size` pixels. Rendered once, then cached."""
-    info = {"people": list(people), "each": each, "size": size, "seed": seed, "margin": margin}
+    info = {"people": list(people), "each": each, "size": size, "seed": seed, "margin": margin, "restyle": restyle}
     key = hashlib.sha256(json.dumps([info, renderer_fingerprint()]).encode()).hexdigest()[:16]
     folder = cache_folder() / f"avatars-{key}"
     if folder.exists():
         return FaceSet(folder)
     scenes = (random_scene(person, number, seed) for person in people for number in range(each))
+    scenes = (restyled(scene, people) if restyle else scene for scene in scenes)
     batches = rendered(scenes, len(people) * each, round(size * margin), margin)
     return FaceSet.write(folder, batches, fingerprint=key, size=size)

@@ -1,4 +1,4 @@
-"""Real pictures and videos of one person, as a face set."""
+"""Real pictures and videos as a face set."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from minifs.media.files import BadFile, check_input, list_media, skipping, writi
 if TYPE_CHECKING:
     from minifs.experts import Experts
 
+Footage = str | Path | FaceSet | None
 MARGIN = 1.25  # around the aligned crop, for augmentation
 
 
@@ -29,6 +31,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
 
     The set is made once and cached. Its `info` has "files", how many faces each gave, in order, and
     "skipped", a message for each file that was not used. A path that is a face set is opened as it is.
+    Each subfolder counts as one person, and so does each file that lies outside them.
     """
     path = Path(path)
     if (path / "faceset.json").exists():
@@ -42,6 +45,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
             print(f"Skipped: {message}", file=sys.stderr)
         return faces
 
+    people = {top: number for number, top in enumerate(dict.fromkeys(name.partition("/")[0] for name in files))}
     counts: dict[str, int] = {}
     skipped: list[str] = []
 
@@ -50,12 +54,28 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
             with skipping(skipped) if path.is_dir() else nullcontext():
                 for faces in main_faces(file, round(size * MARGIN), experts, MARGIN):
                     counts[name] = counts.get(name, 0) + len(faces)
-                    yield faces, {}
+                    yield replace(faces, person=faces.person + people[name.partition("/")[0]]), {}
         if not counts:
             raise UserError(f"No face was found in any file of {path}.")
 
     with writing(folder):  # the header is written last, when `counts` and `skipped` are full
         return FaceSet.write(folder, batches(), files=counts, skipped=skipped)
+
+
+def fingerprint(footage: str | Path | FaceSet) -> str:
+    """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
+    face set by all its landmarks and the pixels of about 256 faces."""
+    if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
+        content = " ".join(filter(None, map(digest, list_media(Path(footage))))).encode()
+    else:
+        arrays = (footage if isinstance(footage, FaceSet) else FaceSet(footage)).arrays
+        images = arrays["images"]
+        content = arrays["landmarks"].tobytes() + images[:: len(images) // 256 + 1].tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def open_faces(footage: str | Path | FaceSet, size: int, experts: Experts) -> FaceSet:
+    return footage if isinstance(footage, FaceSet) else footage_set(footage, size, experts)
 
 
 def digest(file: Path) -> str | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from minifs import geometry as g
 from minifs.data import augment
 from minifs.data.faceset import FaceSet
+from minifs.data.jitter import uniform
 from minifs.data.london import UNKNOWN
 from minifs.faces.blend import blend_layers
 
@@ -33,10 +34,6 @@ class Jitter:
     spoilt: float = 0.8  # pictures that are relit and degraded
     light: float = 1.0
     coarsest: float = 0.35  # the least resolution, as a share of the window's
-
-
-def uniform(low: float, high: float, *shape: int) -> Tensor:
-    return low + (high - low) * torch.rand(shape)
 
 
 def _stray(jitter: Jitter, face: Tensor) -> Tensor:
@@ -93,7 +90,8 @@ def _graft(images: Tensor, landmarks: Tensor, yaw: Tensor, share: float) -> Tens
     givers, takers = order[:-1][chosen], order[1:][chosen]
     if len(givers):
         heads = g.Faces(images[takers], landmarks[givers], g.zoom(torch.ones(len(givers))), takers)
-        images[givers] = heads.images.lerp(*blend_layers(images[givers], torch.ones_like(heads.images[:, :1]), heads))
+        masks = g.face_mask(heads.landmarks, images.shape[-1])
+        images[givers] = heads.images.lerp(*blend_layers(images[givers], masks, heads))
     return images
 
 

@@ -14,7 +14,7 @@ from minifs.data.avatars import TEST_PEOPLE
 from minifs.evaluation import measure
 from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
 from minifs.experts import Experts
-from minifs.geometry import PARTS, angle_between
+from minifs.geometry import PARTS, Faces, angle_between
 from minifs.swap import Swapper, swap_faces
 
 # Results are comparable only within one version. Any change to the pairs or their scenes raises it.
@@ -63,14 +63,19 @@ class Trial:
         scenes = [target_scene(target, number) for _, target in pairs for number in range(each)]
         return cls([source for source, _ in pairs for _ in range(each)], scenes, size, experts)
 
-    def swap(self, swapper: Swapper) -> Tensor:
+    @cached_property
+    def portraits(self) -> Faces:
+        """The one picture of each source, in the order in which they first appear."""
+        return render([source_scene(source) for source in dict.fromkeys(self.sources)], self.size)[0]
+
+    def swap(self, swapper: Swapper, **blending: bool) -> Tensor:
         """The swapper's finished swaps (N, 3, S, S). One that takes a source picture gets each pair's."""
         images = torch.empty_like(self.target.images)
-        for source in dict.fromkeys(self.sources):
+        for n, source in enumerate(dict.fromkeys(self.sources)):
             with torch.no_grad():
-                code = swapper.encode(render([source_scene(source)], self.size)[0] if swapper.one_shot else None)
+                code = swapper.encode(self.portraits[[n]] if swapper.one_shot else None)
             for index in (torch.tensor(self.sources) == source).nonzero()[:, 0].split(32):
-                images[index] = swap_faces(swapper, self.target[index], code)[0]
+                images[index] = swap_faces(swapper, self.target[index], code, self.experts, **blending)[0]
         return images
 
     def controls(self) -> dict[str, Tensor]:

@@ -84,7 +84,8 @@ def against_source(swap: Seen, source: Seen, target: Seen) -> dict[str, Tensor]:
 
 def blend_true_swap(true_swap: Faces, target: Faces, visible: Tensor) -> tuple[Tensor, Tensor]:
     """The true swap, coloured and blended into its target as any swap is, and the mask that it is scored in."""
-    images, masks = blend_layers(true_swap.images, geometry.face_mask(true_swap.landmarks, visible.shape[-1]), target)
+    own, other = (geometry.face_mask(faces.landmarks, visible.shape[-1]) for faces in (true_swap, target))
+    images, masks = blend_layers(true_swap.images, own * other, target)
     return target.images.lerp(images, masks), (masks > 0.5) * visible
 
 

@@ -138,7 +138,7 @@ class Experts:
 
     def parse(self, images: Tensor) -> Tensor:
         """The probability of each of `geometry.PARTS` at each pixel, (N, 9, S, S)."""
-        scores = self._read("parser", images)["parts"]
+        scores = self._read("parser", images)["parts"].float()
         return F.interpolate(scores, images.shape[-2:], mode="bilinear", antialias=True).softmax(1)
 
     @torch.no_grad()

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, eye_mouth_mask, face_mask, to_opencv, to_uint8, transform
+from minifs.geometry import Faces, eye_mask, soft_hull, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / torch.tensor([[0.95047], [1.0], [1.08883]])  # relative to the D65 white
 XYZ_TO_LAB = torch.tensor([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+FEATHER = 0.1  # the share of a crop over which a mask fades
 KNEE = 6 / 29  # where Lab's cube root turns into a straight line
 
 
@@ -35,12 +36,12 @@ def lab_to_rgb(lab: Tensor) -> Tensor:
     return torch.where(linear > 0.0031308, curved, 12.92 * linear)
 
 
-def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
+def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor, most: float = 2.0) -> Tensor:
     """Give images (N, 3, S, S) the mean and spread in Lab that the reference has under masks (N, 1, S, S).
 
     Reinhard et al., "Color Transfer between Images". Soft masks make the statistics change smoothly from
-    frame to frame. A floor under each spread, and a limit on their ratio, keep a nearly flat channel from
-    turning noise into flicker.
+    frame to frame. A floor under each spread, and the limit `most` on their ratio, keep a nearly flat channel
+    from turning noise into flicker.
     """
     weights = masks / masks.sum((2, 3), keepdim=True).clamp(min=1e-6)
 
@@ -51,10 +52,10 @@ def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
 
     lab = rgb_to_lab(images)
     (mean, spread), (wanted_mean, wanted_spread) = moments(lab), moments(rgb_to_lab(reference))
-    return lab_to_rgb((lab - mean) * (wanted_spread / spread).clamp(0.5, 2) + wanted_mean)
+    return lab_to_rgb((lab - mean) * (wanted_spread / spread).clamp(1 / most, most) + wanted_mean)
 
 
-def feather(masks: Tensor, width: float = 0.1) -> Tensor:
+def feather(masks: Tensor, width: float = FEATHER) -> Tensor:
     """Fade masks (N, 1, S, S) inwards over `width` of the crop, from their own edge and from the crop's.
 
     They are shrunk as far as they are then blurred, so what was zero stays exactly zero.
@@ -70,12 +71,22 @@ def feather(masks: Tensor, width: float = 0.1) -> Tensor:
     return masks.clamp(0, 1)
 
 
-def blend_layers(images: Tensor, masks: Tensor, target: Faces) -> tuple[Tensor, Tensor]:
+def bare_skin(landmarks: Tensor, size: int) -> Tensor:
+    """The cheeks and the nose. A blink, dark brows or a beard on one of two faces would skew their colours."""
+    middle = soft_hull(landmarks[:, [1, 2, 14, 15, 33, 27]], size, 0.0, 1 / 32)
+    return middle * (1 - eye_mask(landmarks, size))
+
+
+def blend_layers(
+    images: Tensor, masks: Tensor, target: Faces, uncovered: Tensor | float = 1.0
+) -> tuple[Tensor, Tensor]:
     """Generated faces in the targets' colours, and the feathered masks to lay them on with."""
-    size = images.shape[-1]
-    masks = feather(masks * face_mask(target.landmarks, size))
-    skin = masks * (1 - eye_mouth_mask(target.landmarks, size))  # or each blink would shift the colour
-    return transfer_colour(images, target.images, skin), masks
+    masks = feather(masks) * uncovered
+    skin = masks * bare_skin(target.landmarks, images.shape[-1])
+    # Light and skin tone multiply, so a gain does most of the work: Lab's shift alone turns lips black on dark skin.
+    gain = ((target.images * skin).sum((2, 3), True) + 1e-3) / ((images * skin).sum((2, 3), True) + 1e-3)
+    # Skin varies little, so the spreads that suit it would make eyes and lips garish.
+    return transfer_colour((gain * images).clamp(max=1), target.images, skin, most=1.2), masks
 
 
 def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:

@@ -60,3 +60,8 @@ def reconstruction_loss(
 def eye_mouth_loss(y: Tensor, y_hat: Tensor, mask: Tensor, weight: float = 300) -> Tensor:
     """Eq. 5: the absolute error in the eyes and mouth."""
     return weight * ((y - y_hat) * mask).abs().mean((1, 2, 3))
+
+
+def perceptual_loss(maps: list[Tensor], reference_maps: list[Tensor]) -> Tensor:
+    """The absolute error in a frozen network's feature maps, summed over its layers. AmazingFT's Eq. 5."""
+    return torch.stack([(a - b).abs().mean((1, 2, 3)) for a, b in zip(maps, reference_maps, strict=True)]).sum(0)

@@ -118,9 +118,6 @@ class ExpertRecipe(Recipe):
                 part.setdefault(name, parts[0][name].new_zeros(count, *parts[0][name].shape[1:]))
         batch = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         batch["person"] = torch.searchsorted(self.people, batch["person"])
-        batch["margin"] = torch.full(
-            (size,), 1.0 if self.settings.init else min(step / (0.3 * self.settings.decay_steps + 1), 1)
-        )
         return batch
 
     def preview(self) -> Tensor:
@@ -161,7 +158,8 @@ class ExpertRecipe(Recipe):
             losses["actions"] = 1.5 * weighted((out["actions"] - batch["actions"]).norm(dim=-1), rendered)
             losses["shape"] = 2 * weighted((out["shape"] + rest - batch["shape"]).norm(dim=1), rendered)
         if "identity" in out:
-            cosines, grown = out["identity"] @ F.normalize(self.centres.weight).T, float(batch["margin"][0])
+            cosines = out["identity"] @ F.normalize(self.centres.weight).T
+            grown = 1.0 if self.settings.init else min(self.step / (0.3 * self.settings.decay_steps + 1), 1)
             if self.settings.expert == "identity":
                 losses["arcface"] = arcface_loss(cosines, batch["person"], 0.4 * grown, 30)
             else:

@@ -1,6 +1,5 @@
 """The gaze paper's method: DeepFaceLab's LIAE learns one pair of people, with losses on their eyes."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,31 +8,35 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.func import functional_call
 
 from minifs import UserError, devices, geometry
 from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
-from minifs.data.footage import digest, footage_set
+from minifs.data.footage import Footage, fingerprint, open_faces
+from minifs.data.jitter import grid_warp, random_jitter, random_nodes
 from minifs.experts import Experts
 from minifs.geometry import Faces
 from minifs.losses.gaze import gaze_error, gaze_loss, literal_gaze_error
+from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import eye_mouth_loss, reconstruction_loss
-from minifs.media.files import list_media
 from minifs.models.liae import LIAE
 from minifs.optimisers import AdaBelief, Muon
 from minifs.runs import Run, check_folder
 from minifs.settings import Settings, between, change, choose, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded
 
-# What each condition adds to the reconstruction loss. `gaze-finetune` is `dfl` while it pretrains.
+# What each condition adds to the reconstruction loss. `gaze-finetune` pretrains as `dfl`, and `best` as `em`.
 CONDITIONS = {
     "dfl": (),
     "em": ("em",),
     "gaze": ("gaze",),
     "gaze-finetune": ("gaze",),
     "em-gaze": ("em", "gaze"),
-    "best": ("em", "gaze"),
+    "best": ("em", "told", "swap"),  # ours: the decoder is told the gaze, and the swap itself has losses
 }
+# `best` doubles Eq. 5, and halves the warp, since a recogniser now sees to it that the swap is the source.
+BEST_EM, BEST_WARP, SWAP_GAZE, SWAP_IDENTITY = 2.0, 0.5, 0.05, 0.3
 # Eq. 7's θ, from the two gazes. The first is the paper's meaning, and the rest are controls.
 THETAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "degrees": gaze_error,
@@ -87,20 +90,21 @@ class LIAESettings(Settings):
 
     @property
     def terms(self) -> tuple[str, ...]:
-        return () if self.condition == "gaze-finetune" and self.pretrain else CONDITIONS[self.condition]
+        early = {"gaze-finetune": (), "best": ("em",)} if self.pretrain else {}
+        return (CONDITIONS | early)[self.condition]
 
     @property
-    def needs_gaze(self) -> bool:
-        return "gaze" in self.terms or self.through_estimator > 0
+    def needs_experts(self) -> bool:
+        return bool(set(self.terms) - {"em"}) or self.through_estimator > 0
 
     def network(self) -> LIAE:
         with seeded(self.seed):
-            return LIAE(self.size, self.latent, self.code, self.encoder, self.decoder, self.mask)
+            return LIAE(self.size, self.latent, self.code, self.encoder, self.decoder, self.mask, "told" in self.terms)
 
 
 PRESETS = {
     "smoke": LIAESettings(size=32, latent=16, code=8, encoder=4, decoder=4, mask=2, batch=2, steps=4, each=8),
-    "laptop": LIAESettings(batch=4, steps=3000, rate=3e-3, warmup_steps=50, decay_steps=3000, init="liae-start"),
+    "laptop": LIAESettings(batch=4, steps=3000, rate=1.3e-3, warmup_steps=50, decay_steps=3000, init="liae-start"),
     "gpu": LIAESettings(
         size=128, latent=192, code=96, encoder=32, decoder=32, mask=8,
         batch=8, steps=15_000, rate=1e-3, warmup_steps=200, decay_steps=15_000, save_seconds=60,
@@ -119,47 +123,23 @@ PRETRAINING = {
 PRETRAINING["smoke"] = replace(PRETRAINING["smoke"], people=4)
 
 
-def uniform(*shape: int) -> Tensor:
-    return 2 * torch.rand(shape) - 1
-
-
-def random_jitter(count: int, settings: LIAESettings) -> Tensor:
-    """Matrices (count, 2, 3) that flip, turn, scale and shift a crop."""
-    scale, angle = settings.scale ** uniform(count), settings.rotate_deg * uniform(count)
-    matrices = geometry.zoom(scale, angle, settings.shift * uniform(count, 2))
-    flipped = geometry.compose(matrices, geometry.FLIP)
-    return torch.where((torch.rand(count, 1, 1) < 0.5) & settings.flip, flipped, matrices)
-
-
-def random_nodes(count: int, strength: float) -> Tensor:
-    """Moves (count, 2, 9, 9) for a grid of 2, 4 or 8 cells a side, whose border stays still."""
-    grids = [F.pad(torch.randn(count, 2, n - 1, n - 1) * strength / n, (1, 1, 1, 1)) for n in (2, 4, 8)]
-    fine = torch.stack([F.interpolate(grid, 9, mode="bilinear", align_corners=True) for grid in grids])
-    return fine[torch.randint(3, (count,)), torch.arange(count)]
-
-
-def grid_warp(images: Tensor, nodes: Tensor) -> Tensor:
-    """Bend the pictures. Made to undo this, the decoder must learn each face's shape, and not copy it."""
-    size = images.shape[-1]
-    moves = F.interpolate(nodes, size, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
-    return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves)
-
-
 class LIAERecipe(Recipe):
     method = "liae"
     settings: LIAESettings
     network: LIAE
 
     def __init__(
-        self, settings: LIAESettings, source: FaceSet, target: FaceSet, gaze: Callable[[Tensor], Tensor] | None = None
+        self, settings: LIAESettings, source: FaceSet, target: FaceSet, experts: Experts | None = None
     ) -> None:
-        """`gaze` is the teacher, from images to (pitch, yaw) in degrees. Only the gaze losses need it."""
         super().__init__(settings)
-        if settings.needs_gaze and gaze is None:
-            raise UserError(f"The condition {settings.condition} needs a gaze estimator, such as Experts().gaze.")
-        self.sets, self.gaze, self.network = (source, target), gaze, settings.network()
+        self.sets, self.experts, self.network = (source, target), experts or Experts(), settings.network()
         self.inputs = {"source faces": fingerprint(source), "target faces": fingerprint(target)}
-        self.warp = settings.warp
+        self.warp, self.em_weight = settings.warp, settings.em_weight
+        if "swap" in settings.terms:
+            self.warp, self.em_weight = BEST_WARP * self.warp, BEST_EM * self.em_weight
+            with torch.no_grad():
+                sample = source.faces(torch.linspace(0, len(source) - 1, 64).long(), settings.size)
+                self.who = F.normalize(self.experts.identity(sample.images)).mean(0)
         if settings.pretrain and settings.dfl_pretraining:
             self.warp = 0.0
             self.network.inter_ab.requires_grad_(False)
@@ -172,20 +152,21 @@ class LIAERecipe(Recipe):
         return super().optimisers()
 
     def start_from(self, run: Run) -> None:
-        run.load(self.network)
-        if self.settings.fresh_inters and run.settings["pretrain"] and not self.settings.pretrain:
-            fresh = self.settings.network()
-            self.network.inter_ab.load_state_dict(fresh.inter_ab.state_dict())
-            self.network.inter_b.load_state_dict(fresh.inter_b.state_dict())
+        """A run of any condition will do. If it lacks the hint, that starts fresh."""
+        start = replace(self.settings, condition=run.settings["condition"], pretrain=run.settings["pretrain"]).network()
+        run.load(start)
+        fresh = self.settings.fresh_inters and run.settings["pretrain"] and not self.settings.pretrain
+        kept = {name: value for name, value in start.state_dict().items() if not (fresh and name.startswith("inter"))}
+        self.network.load_state_dict(kept, strict=False)
 
     def batch(self, step: int) -> Batch:
         """Each row holds the draws for one source and one target: (N, 2, ...)."""
-        n = self.settings.batch
+        n, s = self.settings.batch, self.settings
         return {
             "index": torch.stack([torch.randint(len(faces), (n,)) for faces in self.sets], 1),
-            "jitter": random_jitter(2 * n, self.settings).unflatten(0, (n, 2)),
+            "jitter": random_jitter(2 * n, s.rotate_deg, s.scale, s.shift, s.flip).unflatten(0, (n, 2)),
             "nodes": random_nodes(2 * n, self.warp).unflatten(0, (n, 2)),
-            "gain": (self.settings.colour * torch.randn(n, 2, 3, 1, 1)).exp(),
+            "gain": (s.colour * torch.randn(n, 2, 3, 1, 1)).exp(),
         }
 
     def prepare(self, batch: Batch) -> Batch:
@@ -206,19 +187,23 @@ class LIAERecipe(Recipe):
             ready["eyes_mouth"] = geometry.eye_mouth_mask(faces.landmarks, size)
         if "gaze" in self.settings.terms:
             ready["eyes"] = geometry.eye_mask(faces.landmarks, size)
+        if self.settings.needs_experts:
+            ready["gaze"] = self.fast(self.experts.gaze, images)
         return ready
 
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         settings, y, scored = self.settings, batch["images"], batch["scored"]
-        y_hat, face_hat = self.fast(self.network, *batch["inputs"].chunk(2))
+        y_hat, face_hat, ab = self.fast(self.network, *batch["inputs"].chunk(2), batch.get("gaze"))
         losses = {"reconstruction": reconstruction_loss(y * scored, y_hat * scored, batch["face"], face_hat)}
         if "em" in settings.terms:
-            losses["eyes_mouth"] = eye_mouth_loss(y, y_hat, batch["eyes_mouth"], settings.em_weight)
-        if settings.needs_gaze and self.gaze:
+            losses["eyes_mouth"] = eye_mouth_loss(y, y_hat, batch["eyes_mouth"], self.em_weight)
+        if "swap" in settings.terms:
+            losses |= self.swap_losses(*(x.chunk(2)[1] for x in (ab, y, batch["face"], batch["gaze"])))
+        if "gaze" in settings.terms or settings.through_estimator:
             # The decoder never learns what lies outside the face, so the teacher sees the real picture there.
             with torch.set_grad_enabled(settings.through_estimator > 0):
-                gaze, gaze_hat = self.fast(self.gaze, torch.cat([y, y.lerp(y_hat, scored)])).chunk(2)
-            error = gaze_error(gaze.detach(), gaze_hat)
+                gaze, gaze_hat = batch["gaze"], self.fast(self.experts.gaze, y.lerp(y_hat, scored))
+            error = gaze_error(gaze, gaze_hat)
             if "gaze" in settings.terms:
                 theta = THETAS[settings.theta](gaze, gaze_hat)
                 losses["gaze"] = gaze_loss(y, y_hat, batch["eyes"], theta, settings.alpha, settings.beta)
@@ -227,15 +212,31 @@ class LIAERecipe(Recipe):
             losses["gaze_error_deg"] = error.detach()
         return {name: values.mean() for name, values in losses.items()}
 
+    def swap_losses(self, ab: Tensor, target: Tensor, face: Tensor, gaze: Tensor) -> dict[str, Tensor]:
+        """The swap should look where the target does, and be the source.
+
+        These losses may change the code, but not the decoder. It learns from real pictures alone, so the only
+        way to please the teachers is to ask it for the right face: it cannot paint a pattern to fool them.
+        """
+        frozen = {name: weight.detach() for name, weight in self.network.image_decoder.named_parameters()}
+        swap = self.fast(functional_call, self.network.image_decoder, frozen, torch.cat([ab, ab], 1))
+        gain = (target * face).sum((2, 3), keepdim=True) / (swap.detach() * face + 1e-6).sum((2, 3), keepdim=True)
+        swap = target.lerp(gain * swap, face)
+        return {
+            "swap_gaze": SWAP_GAZE * gaze_error(gaze, self.fast(self.experts.gaze, swap)),
+            "swap_identity": SWAP_IDENTITY * identity_loss(self.fast(self.experts.identity, swap), self.who.to(swap)),
+        }
+
     def preview(self) -> Tensor:
         """Three rows of: source, its reconstruction, target, its reconstruction, swap."""
         source, target = (
             faces.faces(torch.linspace(0, len(faces) - 1, 3).long(), self.settings.size).images.to(self.device)
             for faces in self.sets
         )
-        images, masks = self.fast(self.network, source, target)
+        gaze = self.experts.gaze(torch.cat([source, target]))
+        images, masks, _ = self.fast(self.network, source, target, gaze)
         source_hat, target_hat = torch.cat([source, target]).lerp(images, masks).chunk(2)
-        swap = target.lerp(*self.fast(self.network.swap, target))
+        swap = target.lerp(*self.fast(self.network.swap, target, gaze[3:]))
         return torch.cat(list(torch.cat([source, source_hat, target, target_hat, swap], -1)), -2).cpu()
 
 
@@ -244,12 +245,12 @@ class LIAESwapper:
 
     one_shot = False
 
-    def __init__(self, run: str | Path | Run = "liae", device: str = "auto") -> None:
-        run = Run.open(run, "liae")
+    def __init__(self, run: str | Path | Run = "liae", experts: Experts | None = None) -> None:
+        run, self.experts = Run.open(run, "liae"), experts or Experts()
         settings = change(LIAESettings(), **run.settings)
         if settings.pretrain:
             raise UserError(f"{run.folder} is only a pretrained start. Train a pair with init={run.folder} first.")
-        self.size, self.device, network = settings.size, devices.best_device(device), settings.network()
+        self.size, self.device, network = settings.size, devices.best_device(), settings.network()
         run.load(network)
         self.network = devices.place(network, self.device).eval()
 
@@ -263,11 +264,9 @@ class LIAESwapper:
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
         inputs, dtype = target.images.to(self.device), devices.fast_dtype(self.device)
-        images, masks = devices.mixed(self.network.swap, inputs, device=self.device, dtype=dtype)
-        return images.cpu(), masks.cpu()
-
-
-Footage = str | Path | FaceSet | None
+        gaze = self.experts.gaze(inputs) if self.network.hint else None
+        images, masks = devices.mixed(self.network.swap, inputs, gaze, device=self.device, dtype=dtype)
+        return images.cpu(), masks.cpu() * geometry.face_mask(target.landmarks.cpu(), self.size)
 
 
 def face_sets(settings: LIAESettings, source: Footage, target: Footage, experts: Experts) -> tuple[FaceSet, FaceSet]:
@@ -285,22 +284,6 @@ def face_sets(settings: LIAESettings, source: Footage, target: Footage, experts:
     else:
         sets = [open_faces(footage, settings.size, experts) for footage in (source, target) if footage is not None]
     return sets[0], sets[-1]
-
-
-def fingerprint(footage: str | Path | FaceSet) -> str:
-    """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
-    face set by all its landmarks and the pixels of about 256 faces."""
-    if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
-        content = " ".join(filter(None, map(digest, list_media(Path(footage))))).encode()
-    else:
-        arrays = (footage if isinstance(footage, FaceSet) else FaceSet(footage)).arrays
-        images = arrays["images"]
-        content = arrays["landmarks"].tobytes() + images[:: len(images) // 256 + 1].tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def open_faces(footage: str | Path | FaceSet, size: int, experts: Experts) -> FaceSet:
-    return footage if isinstance(footage, FaceSet) else footage_set(footage, size, experts)
 
 
 def train(
@@ -322,12 +305,12 @@ def train(
         Run.open(settings.init, "liae")  # both may refuse, and should before the slow search for faces
     experts = experts or Experts()
     sets = face_sets(settings, source, target, experts)
-    recipe = LIAERecipe(settings, *sets, gaze=experts.gaze)
+    recipe = LIAERecipe(settings, *sets, experts)
     if source is None and target is None:  # avatars are cached under a hash of all that shapes them
         recipe.inputs = {"source faces": sets[0].folder.name, "target faces": sets[1].folder.name}
     else:
         given = [fingerprint(footage) for footage in (source, target) if footage is not None]
         recipe.inputs = {"source faces": given[0], "target faces": given[-1]}
-    if settings.needs_gaze:
+    if settings.needs_experts:
         recipe.inputs["experts"] = experts.fingerprint
     return fit(recipe, out, on_step)

@@ -94,7 +94,14 @@ class MaskDecoder(nn.Module):
 
 class LIAE(nn.Module):
     def __init__(
-        self, size: int = 128, latent: int = 256, code: int = 512, encoder: int = 64, decoder: int = 64, mask: int = 22
+        self,
+        size: int = 128,
+        latent: int = 256,
+        code: int = 512,
+        encoder: int = 64,
+        decoder: int = 64,
+        mask: int = 22,
+        told_gaze: bool = False,
     ) -> None:
         super().__init__()
         features = 8 * encoder * (size // 16) ** 2
@@ -106,18 +113,28 @@ class LIAE(nn.Module):
                 nn.init.xavier_uniform_(layer.weight)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+        # Not in DeepFaceLab: a gaze estimator's two angles are added to AB, in the same terms for both people.
+        self.hint = nn.Linear(2, code * (size // 16) ** 2, bias=False) if told_gaze else None
+        if self.hint:
+            nn.init.normal_(self.hint.weight, std=0.1)
 
-    def forward(self, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Reconstruct both people in one batch, sources first: images (N, 3, S, S) and masks (N, 1, S, S)."""
+    def ab(self, features: Tensor, gaze_deg: Tensor | None = None) -> Tensor:
+        code = self.inter_ab(features)
+        return code + self.hint(gaze_deg / 15).view_as(code) if self.hint and gaze_deg is not None else code
+
+    def forward(
+        self, sources: Tensor, targets: Tensor, gaze_deg: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Reconstruct both people in one batch, sources first: images (N, 3, S, S), masks (N, 1, S, S), and AB."""
         features, n = self.encoder(torch.cat([sources, targets])), len(sources)
-        ab = self.inter_ab(features)
+        ab = self.ab(features, gaze_deg)
         who = torch.cat([ab[:n], self.inter_b(features[n:])])
         code = torch.cat([who, ab], 1)  # [AB, AB] for the sources, and [B, AB] for the targets
-        return self.image_decoder(code), self.mask_decoder(code)
+        return self.image_decoder(code), self.mask_decoder(code), ab
 
-    def swap(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def swap(self, targets: Tensor, gaze_deg: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The source's face under the targets' pose and expression, and where both faces' masks agree."""
         features = self.encoder(targets)
-        ab, b = self.inter_ab(features), self.inter_b(features)
+        ab, b = self.ab(features, gaze_deg), self.inter_b(features)
         as_source, as_target = torch.cat([ab, ab], 1), torch.cat([b, ab], 1)
         return self.image_decoder(as_source), self.mask_decoder(as_source) * self.mask_decoder(as_target)

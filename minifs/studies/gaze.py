@@ -1,13 +1,15 @@
-"""The gaze paper's ablation: 6 people, 12 pairs, 5 conditions, each pretrained in its own way; and controls."""
+"""The gaze paper's ablation: 6 people, 12 pairs, 5 conditions, each pretrained in its own way; `best`; controls."""
 
 from collections.abc import Collection
 from dataclasses import asdict, replace
+from functools import lru_cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from minifs import UserError, stats
 from minifs.data.avatars import renderer_fingerprint
@@ -23,7 +25,8 @@ from minifs.studies.runner import Cell, Study
 # As in the paper: three women and three men, each swapped with the other two of their sex.
 PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
 CONDITIONS = ["dfl", "em", "gaze", "gaze-finetune", "em-gaze"]
-# What about Eq. 7 does the work? Each is the `gaze` condition with one change, on every fourth pair.
+STARTS = {"gaze-finetune": "dfl", "best": "em"}  # the others pretrain as themselves
+# What about Eq. 7 does the work? Each is `gaze-finetune` with one change, on every fourth pair.
 VARIANTS: dict[str, dict[str, Any]] = {
     "constant-theta": {"theta": "constant"},
     "radians": {"theta": "radians"},
@@ -39,19 +42,31 @@ def study(preset: str = "laptop", **changes: Any) -> Study:
     if fixed := set(changes) & {"condition", "init", "pretrain", "source_person", "target_person"}:
         raise UserError(f"The study itself sets {min(fixed)} for each cell, so it cannot be changed.")
     base = replace(choose(liae.PRESETS, preset, **changes), init="")
-    crowd = replace(choose(liae.PRETRAINING, preset, **changes), init="", each=liae.PRETRAINING[preset].each)
+    longer = {"steps": 5 * base.steps, "decay_steps": 5 * base.decay_steps, "each": liae.PRETRAINING[preset].each}
+    crowd = replace(choose(liae.PRETRAINING, preset, **changes | longer), init="", pretrain=True)
 
     def cells(name: str, pairs: list[tuple[int, int]], **chosen: Any) -> list[Cell]:
-        label, before = ("dfl", {"condition": "dfl"}) if name == "gaze-finetune" else (name, chosen)
-        start = Cell(label, base.seed, "pretraining", asdict(change(crowd, pretrain=True, **before)))
-        needs = [] if name in CONTROLS else [start]
+        before = STARTS.get(chosen.get("condition", ""), name)
+        needs = (
+            []
+            if name in CONTROLS
+            else [Cell(before, base.seed, "pretraining", asdict(change(crowd, condition=before)))]
+        )
         settings = {f"{a}>{b}": change(base, source_person=a, target_person=b, **chosen) for a, b in pairs}
         return [Cell(name, base.seed, pair, asdict(one), needs) for pair, one in settings.items()]
 
     grid = [cell for name in CONTROLS for cell in cells(name, PAIRS)]
-    grid += [cell for name in CONDITIONS for cell in cells(name, PAIRS, condition=name)]
-    grid += [cell for name, one in VARIANTS.items() for cell in cells(name, PAIRS[::4], condition="gaze", **one)]
+    grid += [cell for name in [*CONDITIONS, "best"] for cell in cells(name, PAIRS, condition=name)]
+    grid += [
+        cell for name, one in VARIANTS.items() for cell in cells(name, PAIRS[::4], condition="gaze-finetune", **one)
+    ]
     return Study("gaze", grid, measure, preset, f"{Experts().fingerprint}-{renderer_fingerprint()}")
+
+
+@lru_cache(len(PAIRS))
+def unseen(source: int, target: int, count: int, size: int) -> tuple[Trial, dict[str, Tensor]]:
+    trial = Trial.of([(source, target)], count, size)
+    return trial, trial.controls()
 
 
 def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame:
@@ -61,8 +76,8 @@ def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame
         liae.train(folder, **asdict(settings))
     if settings.pretrain:
         return pd.DataFrame()
-    trial = Trial.of([(settings.source_person, settings.target_person)], min(settings.each, 200), settings.size)
-    images = trial.controls()[cell.condition] if cell.condition in CONTROLS else trial.swap(liae.LIAESwapper(folder))
+    trial, controls = unseen(settings.source_person, settings.target_person, min(settings.each, 200), settings.size)
+    images = controls[cell.condition] if cell.condition in CONTROLS else trial.swap(liae.LIAESwapper(folder))
     faces = trial.measure({cell.condition: images})
     logs = np.log(faces[GRADES].clip(lower=1e-3)).mean()  # the paper's §5.1 models these
     rows = [{"judge": JUDGES[grade], "metric": f"log_{grade}", "value": logs[grade]} for grade in GRADES]
@@ -76,17 +91,18 @@ def report(table: pd.DataFrame, out: Path) -> None:
     from minifs.viz import save_figure
     from minifs.viz.comparisons import connected_boxes
 
-    order = [name for name in CONDITIONS if name in set(table["condition"])]
-    if not order:
+    shown = [name for name in [*CONDITIONS, "best"] if name in set(table["condition"])]
+    order = [name for name in shown if name != "best"]  # the paper's model has only its own five
+    if not shown:
         return
     contrasts = []
     figure, axes = plt.subplots(2, 2, figsize=(12, 8), layout="constrained")
     for ax, grade in zip(axes.flat, GRADES, strict=True):
         rows = table[table["metric"] == grade]
         levels = rows[rows["condition"].isin([CONSTANT_GAZE, TRUE_SWAP])].groupby("condition")["value"].mean()
-        connected_boxes(rows, order=order, controls=levels.to_dict(), label=grade, ax=ax)
+        connected_boxes(rows, order=shown, controls=levels.to_dict(), label=grade, ax=ax)
         logs = table[table["metric"] == f"log_{grade}"]
-        if min(stats.by_condition(logs, order=order).dropna().shape) > 1:
+        if order and min(stats.by_condition(logs, order=order).dropna().shape) > 1:
             contrasts.append(stats.mixed_model(logs, order).contrasts.reset_index().assign(metric=grade))
     save_figure(figure, out / "gaze-error.png")
     if contrasts:

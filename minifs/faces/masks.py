@@ -1,0 +1,39 @@
+"""Where a generated face may be laid on its target: within its own outline, and behind whatever covers it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs.faces.blend import FEATHER
+from minifs.geometry import PARTS, feature_mask, hull_distance
+
+# GHOST's adaptive blending, in pixels of its 224: by how much narrower the generated jaw is, how far the mask is
+# eroded and blurred. Its four cases are joined by straight lines here, so that no mask jumps in a video.
+NARROWER_PX, ERODE_PX, BLUR_PX = [-4.5, 0, 4.5, 7.5], [-5, 5, 10, 15], [7, 5, 9, 12]
+LEFT_JAW, RIGHT_JAW = [2, 4, 6], [14, 12, 10]
+COVERS = [PARTS.index("hair"), PARTS.index("occluder")]
+
+
+def narrower_px(drawn: Tensor, target: Tensor) -> Tensor:
+    """How far the generated jaw lies inside the target's, summed over three points of the worse side: (N,)."""
+    inwards = 224 * (drawn - target)[..., 0]
+    return torch.maximum(inwards[:, LEFT_JAW].sum(1), -inwards[:, RIGHT_JAW].sum(1))
+
+
+def outline_mask(drawn: Tensor, target: Tensor, size: int, adaptive: bool = True) -> Tensor:
+    """The hull of the generated face's landmarks (N, 70, 2), to be feathered.
+
+    A wider face hides the target's, so its mask grows, and the head takes its shape. A narrower one would leave
+    a second jaw beside it, so only its middle is used. The static mask treats all as of the target's width.
+    """
+    offsets = (narrower_px(drawn, target) * adaptive).cpu().numpy()
+    erode, blur = (drawn.new_tensor(np.interp(offsets, NARROWER_PX, px) / 224) for px in (ERODE_PX, BLUR_PX))
+    inside = FEATHER / 2 - erode.view(-1, 1, 1, 1) - hull_distance(drawn, size)  # feathering takes the first back
+    return torch.maximum(torch.special.ndtr(inside / blur.view(-1, 1, 1, 1)), feature_mask(target, size))
+
+
+def uncovered_mask(parts: Tensor) -> Tensor:
+    """From the parser's probabilities (N, 9, S, S): 0 on hair, glasses and things held up, with a soft rim."""
+    covered = (4 * parts[:, COVERS].sum(1, keepdim=True) - 1).clamp(0, 1)
+    return 1 - torch.maximum(covered, F.avg_pool2d(covered, 3, 1, 1))

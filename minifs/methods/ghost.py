@@ -1,0 +1,242 @@
+"""GHOST: one network for any pair of people, told whom to draw by a recogniser's vector."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.func import functional_call
+
+from minifs import devices, geometry
+from minifs.data.faceset import FaceSet
+from minifs.data.jitter import grid_warp, random_jitter, random_nodes
+from minifs.experts import Experts
+from minifs.faces.blend import bare_skin
+from minifs.geometry import Faces, angle_between
+from minifs.losses.adversarial import hinge
+from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
+from minifs.losses.reconstruction import dssim, eye_mouth_loss, mse, perceptual_loss
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
+from minifs.models.discriminators import MultiScale, PatchGAN
+from minifs.models.ghost import ENCODERS, AEINet
+from minifs.optimisers import Muon
+from minifs.runs import Run
+from minifs.settings import between, change, one_of
+from minifs.training import Batch, seeded
+
+EYE_BAND = torch.tensor([[0.625, 0, 0.1875], [0, 0.25, 0.195]])  # what the eye discriminator sees of a crop
+
+
+@dataclass(frozen=True, kw_only=True)
+class GHOSTSettings(CrowdSettings):
+    optimiser: str = one_of("muon", ["muon", "adam"])
+    # The networks
+    encoder: str = one_of("unet", ENCODERS)
+    blocks: int = between(2, 1, 3)
+    width: int = between(16, 1, 256)
+    widest: int = between(96, 1, 4096)
+    critic: int = between(16, 1, 256)  # the discriminator's width
+    # Eq. 6. The second stage raises the identity's weight, and turns on the losses of the eyes.
+    adversarial: float = between(1.0, 0)
+    attribute: float = between(10.0, 0)
+    reconstruction: float = between(10.0, 0)
+    identity: float = between(15.0, 0)
+    late_identity: float = between(70.0, 0)
+    second_stage: int = between(0, 0)  # the step at which it begins
+    same: float = between(0.2, 0, 1)  # the share of pairs that show one person (Eq. 4),
+    same_picture: bool = False  # or one picture (Eq. 1)
+    # The four eye losses that the paper tried. It kept the first.
+    eye_heatmaps: float = between(1200.0, 0)
+    eye_gaze: float = between(0.0, 0)
+    eye_pixels: float = between(0.0, 0)
+    eye_critic: float = between(0.0, 0)
+    # Distillation
+    teacher: str = ""  # a run whose swaps this one learns to match
+    distillation: float = between(200.0, 0)
+    # Not in the paper: in pairs of one person the target is disguised, so that only the source says who it is
+    disguise: float = between(0.0, 0)  # the weight of the loss that asks for the real target back
+    warp: float = between(0.08, 0, 0.5)  # how far it is bent, as in LIAE
+    shield: bool = False
+    self_swap: float = between(0.0, 0, 1)
+
+    def network(self, identity: int) -> AEINet:
+        with seeded(self.seed):
+            return AEINet(self.size, identity, self.width, self.widest, self.encoder, self.blocks)
+
+
+LAPTOP = GHOSTSettings(batch=6, steps=1500, rate=2e-3, warmup_steps=50, decay_steps=1500)
+PRESETS = {
+    "smoke": replace(LAPTOP, size=32, width=4, widest=16, critic=4, batch=2, steps=3, people=4, each=2),
+    "laptop": LAPTOP,
+    "gpu": replace(LAPTOP, size=128, width=24, widest=256, critic=32),
+    "paper": GHOSTSettings(
+        size=256, width=32, widest=1024, critic=64, optimiser="adam", rate=4e-4, batch=16,
+        steps=600_000, second_stage=300_000, people=9000, each=20, save_seconds=600,
+    ),
+}  # fmt: skip
+
+
+class GHOSTRecipe(CrowdRecipe):
+    method, presets = "ghost", PRESETS
+    settings: GHOSTSettings
+    network: AEINet
+
+    def __init__(self, settings: GHOSTSettings, faces: FaceSet, experts: Experts) -> None:
+        super().__init__(settings, faces, experts)
+        self.inputs = {"identity": experts.names["identity"]}
+        self.network = settings.network(identity_size(experts))
+        with seeded(settings.seed):
+            self.critics = torch.nn.ModuleDict({"face": MultiScale(settings.critic, settings.size.bit_length() - 4)})
+            if settings.eye_critic:
+                self.critics["eyes"] = PatchGAN(settings.critic, 2)
+        if settings.teacher:
+            self.teacher = GHOSTSwapper(settings.teacher, experts).network.requires_grad_(False)
+
+    def optimisers(self) -> dict[str, torch.optim.Optimizer]:
+        def adam(module: torch.nn.Module, rate: float) -> torch.optim.Optimizer:
+            return torch.optim.Adam(module.parameters(), rate, betas=(0.0, 0.999), weight_decay=1e-4, fused=True)
+
+        rate, muon = self.settings.rate, self.settings.optimiser == "muon"
+        optimisers = {"network": Muon(self.network, rate) if muon else adam(self.network, rate)}
+        return optimisers | (
+            {"critics": adam(self.critics, rate / 4 if muon else rate)} if self.settings.adversarial else {}
+        )
+
+    def batch(self, step: int) -> Batch:
+        n = self.settings.batch
+        extra = {"glance": random_jitter(n, 4, 1.06, 0.02), "nodes": random_nodes(n, self.settings.warp)}
+        extra["chance"] = torch.rand(n, 2, 1, 1)
+        return self.pairs(self.settings.same, self.settings.same_picture) | extra
+
+    def prepare(self, batch: Batch) -> Batch:
+        target = self.crops(batch["target"], batch["jitter"])
+        identity, inputs, same = (
+            self.fast(self.experts.identity, self.crops(batch["source"]).images),
+            target.images,
+            batch["same"],
+        )
+        if self.settings.disguise and same.any():
+            disguised = self.disguised(target[same], identity.roll(1, 0)[same], batch["chance"][same])
+            inputs = inputs.index_put([same], grid_warp(disguised, batch["nodes"][same]))
+        return batch | {"target": target, "inputs": inputs, "source_identity": identity}
+
+    def disguised(self, faces: Faces, strangers: Tensor, chance: Tensor) -> Tensor:
+        size = self.settings.size
+        skin = bare_skin(faces.landmarks, size)
+        tone = (faces.images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
+        blank = F.interpolate(F.adaptive_avg_pool2d(faces.images, 8), size, mode="bilinear").lerp(tone, chance[:, :1])
+        hidden = geometry.soft_hull(faces.landmarks, size, 0.02, 1 / 32) * (
+            1 - geometry.eye_mouth_mask(faces.landmarks, size)
+        )
+        images, swapped = faces.images.lerp(blank, hidden), chance[:, 1].flatten() < self.settings.self_swap
+        if swapped.any():
+            self.network.eval()
+            images[swapped] = self.fast(self.network, faces.images[swapped], strangers[swapped])
+            self.network.train()
+        return images
+
+    def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
+        s, targets = self.settings, batch["target"].images
+        if optimiser == "critics":
+            real, fake = zip(*(score.chunk(2) for score in self.scores(torch.cat([targets, batch["swaps"]]))), strict=True)
+            return {"discriminator": (hinge(list(real), True) + hinge(list(fake), False)) / 2}
+
+        swaps, attributes = self.fast(self.generate, batch["inputs"], batch["source_identity"], batch["same"])
+        batch["swaps"], late = swaps.detach(), self.step >= s.second_stage
+        # The recogniser gets a slightly different crop each time, so that no fixed pattern can please it.
+        identity = self.fast(self.experts.identity, geometry.warp(swaps, batch["glance"], s.size))
+        scores = self.scores(swaps) if s.adversarial else []
+        losses = {
+            "identity": (s.late_identity if late else s.identity) * identity_loss(identity, batch["source_identity"]),
+            "reconstruction": s.reconstruction / max(s.same, 0.01) * same_person_loss(swaps, targets, batch["same"]),
+            "eyes": self.eye_losses(swaps, batch["target"], scores[3:]) if late else torch.zeros_like(identity),
+        }
+        if s.adversarial:
+            losses["adversarial"] = s.adversarial * hinge(scores[:3], True)
+        if s.attribute:
+            losses["attribute"] = s.attribute * attribute_loss(self.fast(self.network.attributes, swaps), attributes)
+        if s.teacher:
+            taught = self.fast(self.teacher, targets, batch["source_identity"])
+            maps = (self.fast(self.experts.features, images) for images in (swaps, taught))
+            losses["distillation"] = s.distillation * (mse(swaps, taught) + 0.05 * perceptual_loss(*maps))
+        if s.disguise:
+            weights = 1 + 4 * geometry.eye_mouth_mask(batch["target"].landmarks, s.size)
+            losses["disguise"] = (
+                s.disguise * batch["same"] * (dssim(targets, swaps) + eye_mouth_loss(targets, swaps, weights, 2))
+            )
+            losses["id_other"] = (identity_loss(identity, batch["source_identity"]) * ~batch["same"]).detach() / (
+                1 - s.same
+            )
+        return {name: values.mean() for name, values in losses.items()}
+
+    def generate(self, inputs: Tensor, identity: Tensor, same: Tensor) -> tuple[Tensor, list[Tensor]]:
+        attributes, generator = self.network.attributes(inputs), self.network.generator
+        if not self.settings.shield:
+            return generator(attributes, identity), attributes
+        frozen, swaps = {name: weight.detach() for name, weight in generator.named_parameters()}, inputs.clone()
+        for rows, weights in ((same, {}), (~same, frozen)):
+            if rows.any():
+                swaps[rows] = functional_call(generator, weights, ([maps[rows] for maps in attributes], identity[rows]))
+        return swaps, attributes
+
+    def scores(self, images: Tensor) -> list[Tensor]:
+        """The discriminator's three scales, then the eye discriminator's score if there is one."""
+        scores = self.fast(self.critics["face"], images)
+        if "eyes" in self.critics:
+            shape = self.settings.size // 4, self.settings.size * 5 // 8
+            scores.append(self.fast(self.critics["eyes"], geometry.warp(images, EYE_BAND, shape)))
+        return scores
+
+    def eye_losses(self, swaps: Tensor, target: Faces, eye_scores: list[Tensor]) -> Tensor:
+        s, total = self.settings, torch.zeros_like(swaps[:, 0, 0, 0])
+        if s.eye_heatmaps:
+            heatmaps = (self.fast(self.experts.landmarks, images)[1] for images in (swaps, target.images))
+            total = total + s.eye_heatmaps * eye_loss(*heatmaps)
+        if s.eye_gaze:
+            gazes = (self.fast(self.experts.gaze, images) for images in (swaps, target.images))
+            total = total + s.eye_gaze * angle_between(*gazes)
+        if s.eye_pixels:
+            eyes = geometry.eye_mask(target.landmarks, s.size)
+            total = total + eye_mouth_loss(target.images, swaps, eyes, s.eye_pixels)
+        if s.eye_critic:
+            total = total + s.eye_critic * hinge(eye_scores, True)
+        return total
+
+    def preview(self) -> Tensor:
+        """Three rows: sources, targets, swaps."""
+        source, target = self.examples()
+        swaps = self.fast(self.network, target.images, self.experts.identity(source.images))
+        return strip(source.images, target.images, swaps)
+
+
+def identity_size(experts: Experts) -> int:
+    with torch.no_grad():
+        return experts.identity(torch.zeros(1, 3, 64, 64)).shape[1]
+
+
+class GHOSTSwapper:
+    """A trained run as a Swapper. It needs the recogniser that the run was trained with."""
+
+    one_shot = True
+
+    def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
+        run = Run.open(run, "ghost")
+        self.experts, settings = trained_with(run, "identity", experts), change(GHOSTSettings(), **run.settings)
+        self.size, self.device = settings.size, devices.best_device()
+        self.network = settings.network(identity_size(self.experts))
+        run.load(self.network)
+        devices.place(self.network, self.device).eval()
+
+    @torch.no_grad()
+    def encode(self, source: Faces | None) -> Tensor:
+        return self.experts.identity(one_source(source).images).to(self.device)
+
+    @torch.no_grad()
+    def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = target.images.to(self.device), code.expand(len(target), -1)
+        images = devices.mixed(self.network, *inputs, device=self.device, dtype=devices.fast_dtype(self.device))
+        return images.cpu(), torch.ones_like(images[:, :1]).cpu()
+
+
+train = GHOSTRecipe.run
