@@ -83,10 +83,12 @@ def blend_layers(
     """Generated faces in the targets' colours, and the feathered masks to lay them on with."""
     masks = feather(masks) * uncovered
     skin = masks * bare_skin(target.landmarks, images.shape[-1])
-    # Light and skin tone multiply, so a gain does most of the work: Lab's shift alone turns lips black on dark skin.
-    gain = ((target.images * skin).sum((2, 3), True) + 1e-3) / ((images * skin).sum((2, 3), True) + 1e-3)
+    weights = (skin + 1e-6) / (skin + 1e-6).sum((2, 3), True)
+    own, wanted = ((weights * x).sum((2, 3), True) + 1e-4 for x in (images, target.images))
+    # What is darker than the skin is scaled with it, or lips would turn black. What is lighter is shifted.
+    images = torch.where(images < own, images * wanted / own, images + wanted - own).clamp(0, 1)
     # Skin varies little, so the spreads that suit it would make eyes and lips garish.
-    return transfer_colour((gain * images).clamp(max=1), target.images, skin, most=1.2), masks
+    return transfer_colour(images, target.images, skin, most=1.2), masks
 
 
 def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:
