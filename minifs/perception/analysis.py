@@ -51,7 +51,7 @@ def shares(table: pd.DataFrame, measure: str) -> pd.DataFrame:
     """Fig. 7: the per cent of ones in each condition, with the paper's 95% Wald interval."""
     counts = _conditions(table.dropna(subset=measure))[measure].agg(count="sum", of="size").astype(int)
     share = counts["count"] / counts["of"]
-    half = stats.norm.ppf(0.975) * np.sqrt(share * (1 - share) / counts["of"])
+    half = 1.96 * np.sqrt(share * (1 - share) / counts["of"])
     return counts.assign(percent=100 * share, low=100 * (share - half).clip(0), high=100 * (share + half).clip(upper=1))
 
 
