@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +26,7 @@ Kind = Annotated[str, Option("--experts", help="builtin or insightface.")]
 Root = Annotated[Path | None, Option("--experts-root", help="A folder that holds insightface's models/.")]
 Pack = Annotated[str, Option("--experts-pack", help="The insightface pack.")]
 L2CS = Annotated[Path | None, Option("--l2cs", help="An L2CS-Net checkpoint, to be the gaze teacher.")]
+Vgg = Annotated[str | None, Option("--vgg", help="A VGG-19 file, or 'download', to be the perceptual network.")]
 
 
 @app.callback()
@@ -32,10 +34,10 @@ def minifs() -> None:
     """Face swapping, gaze and deepfake detection, for teaching. Swap only people who have agreed to it."""
 
 
-def _experts(name: str, root: Path | None, pack: str, **others: Any) -> "Experts":
+def _experts(name: str, root: Path | None, pack: str, vgg: str | None = None, **others: Any) -> "Experts":
     from minifs.experts import Experts
 
-    return Experts(name, root, pack, **others)
+    return Experts(name, root, pack, vgg=vgg == "download" or vgg, **others)
 
 
 def _print(result: Any, text: str, as_json: bool) -> None:
@@ -94,10 +96,11 @@ def faces(
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(help="liae")],
+    method: Annotated[str, Argument(help="liae, ghost, amazingft or restorer.")],
     out: Annotated[Path, Option(help="The run folder. The same command again resumes it.")],
-    source: Annotated[Path | None, Option(help="Footage of the person whose face is given.")] = None,
-    target: Annotated[Path | None, Option(help="Footage of the person who receives it.")] = None,
+    source: Annotated[Path | None, Option(help="For liae: footage of the person whose face is given.")] = None,
+    target: Annotated[Path | None, Option(help="For liae: footage of the person who receives it.")] = None,
+    data: Annotated[Path | None, Option(help="For the others: a face set, or a folder for each person.")] = None,
     preset: Preset = "laptop",
     steps: int | None = None,
     seed: int | None = None,
@@ -107,40 +110,47 @@ def train(
     root: Root = None,
     pack: Pack = "buffalo_l",
     l2cs: L2CS = None,
+    vgg: Vgg = None,
 ) -> None:
-    """Train a swapper. Without footage, it learns a pair of avatars."""
+    """Train a swapper, or the restorer. Without footage, it learns from avatars."""
     from minifs.settings import assignments, check_name, choose
 
-    check_name("method", method, ["liae"])
-    from minifs.methods import liae
-
+    check_name("method", method, ["liae", "ghost", "amazingft", "restorer"])
+    if data if method == "liae" else source or target:
+        raise UserError("liae learns one pair from --source and --target. The other methods take --data.")
+    module = import_module(f"minifs.methods.{method}")
     settings: dict[str, Any] = assignments(changes or [])
     settings |= {name: value for name, value in {"steps": steps, "seed": seed}.items() if value is not None}
-    choose(liae.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
-    run = liae.train(out, source, target, preset, experts=_experts(kind, root, pack, l2cs=l2cs), **settings)
+    choose(module.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
+    footage, experts = (source, target) if method == "liae" else (data,), _experts(kind, root, pack, l2cs=l2cs, vgg=vgg)
+    run = module.train(out, *footage, preset, experts=experts, **settings)
     _print({"run": str(run.folder), "steps": run.step}, f"{run.folder} has had {run.step} steps.", as_json)
 
 
 @app.command()
 def swap(
     target: Annotated[Path, Argument(help="A picture, a video or a folder of them.")],
-    model: Annotated[str, Option(help="A run folder, or shipped weights: liae.")],
+    model: Annotated[str, Option(help="A run folder; shipped weights: ghost, amazingft, liae; or warp.")],
     out: Annotated[Path, Option(help="The file to write, or the folder if TARGET is one.")],
-    source: Annotated[Path | None, Option(help="A picture of the source, for one-shot models.")] = None,
+    source: Annotated[list[Path] | None, Option(help="A picture of the source: one, or one for each face.")] = None,
+    person: Annotated[list[Path] | None, Option(help="A picture of someone in TARGET who is to be swapped.")] = None,
+    restorer: Annotated[str | None, Option(help="Sharpen with a run folder, or shipped weights: restorer.")] = None,
     track: Annotated[list[int] | None, Option(help="A face to swap, as `faces` numbers it. Default: 0.")] = None,
     label: Annotated[bool, Option(help="Draw the visible caption. The metadata is always marked.")] = True,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
     pack: Pack = "buffalo_l",
+    vgg: Vgg = None,
 ) -> None:
     """Swap a face in a picture, a video or a folder."""
     from minifs.methods import load_swapper
     from minifs.swap import swap_file
 
-    experts = _experts(kind, root, pack)
+    experts = _experts(kind, root, pack, vgg)
+    swapper = load_swapper(model, experts, restorer)
     report = swap_file(
-        target, load_swapper(model), out, source=source, label=label, experts=experts, tracks=track or [0]
+        target, swapper, out, source=source, label=label, experts=experts, tracks=track or [], person=person
     )
     _print(asdict(report), str(report), as_json)
 

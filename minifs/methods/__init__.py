@@ -6,15 +6,21 @@ from typing import TYPE_CHECKING
 from minifs import UserError
 
 if TYPE_CHECKING:
+    from minifs.experts import Experts
     from minifs.swap import Swapper
 
 
-def load_swapper(model: str | Path) -> "Swapper":
-    """The swapper of a run folder, or of shipped weights by name."""
-    from minifs.methods.liae import LIAESwapper
+def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: str | Path | None = None) -> "Swapper":
+    """The swapper of a run folder, of shipped weights by name, or the classical "warp"; perhaps with a restorer."""
+    from minifs.methods import amazingft, ghost, liae, warp
+    from minifs.methods.restorer import Restored
     from minifs.runs import Run
 
-    run = Run.open(model)
-    if run.method != "liae":
-        raise UserError(f"{model} is a run of {run.method}, which does not swap faces.")
-    return LIAESwapper(run)
+    swapper: Swapper = warp.WarpSwapper()
+    if model != "warp":
+        run = Run.open(model)
+        kinds = {"liae": liae.LIAESwapper, "ghost": ghost.GHOSTSwapper, "amazingft": amazingft.AmazingFTSwapper}
+        if run.method not in kinds:
+            raise UserError(f"{model} is a run of {run.method}, which does not swap faces.")
+        swapper = kinds[run.method](run, experts)
+    return Restored(swapper, restorer) if restorer else swapper

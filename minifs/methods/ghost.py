@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.func import functional_call
 
 from minifs import devices, geometry
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import grid_warp, random_jitter, random_nodes
 from minifs.experts import Experts
 from minifs.faces.blend import bare_skin
-from minifs.geometry import Faces, angle_between
+from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_between
 from minifs.losses.adversarial import hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
 from minifs.losses.reconstruction import dssim, eye_mouth_loss, mse, perceptual_loss
@@ -54,11 +53,10 @@ class GHOSTSettings(CrowdSettings):
     # Distillation
     teacher: str = ""  # a run whose swaps this one learns to match
     distillation: float = between(200.0, 0)
-    # Not in the paper: in pairs of one person the target is disguised, so that only the source says who it is
-    disguise: float = between(0.0, 0)  # the weight of the loss that asks for the real target back
-    warp: float = between(0.08, 0, 0.5)  # how far it is bent, as in LIAE
-    shield: bool = False
-    self_swap: float = between(0.0, 0, 1)
+    # Not in the paper
+    veil: bool = False  # the encoder sees only the eyes, the mouth and the light of the target's face
+    warp: float = between(0.0, 0, 0.5)  # and in training sees them bent, as in LIAE
+    face: float = between(0.0, 0)  # DSSIM and L1 in the face, for pairs of one person
 
     def network(self, identity: int) -> AEINet:
         with seeded(self.seed):
@@ -75,6 +73,31 @@ PRESETS = {
         steps=600_000, second_stage=300_000, people=9000, each=20, save_seconds=600,
     ),
 }  # fmt: skip
+
+
+def drawn_mask(target: Faces, veil: bool) -> Tensor:
+    """Where the generator must draw. Under a veil it spends nothing on the hair and the room."""
+    if not veil:
+        return torch.ones_like(target.images[:, :1])
+    size = target.images.shape[-1]
+    return torch.maximum(
+        geometry.soft_hull(target.landmarks, size, 0.06, 0.01), geometry.feature_mask(target.landmarks, size, 0.01)
+    )
+
+
+def veiled(target: Faces) -> Tensor:
+    """The targets with most of their identity wiped off. Their eyes and open mouths stay, and a blur of the light.
+
+    Shown the whole face, a small network copies it, and pleases the recogniser with blotches on top. Under the
+    veil only the source can say what to draw, and pairs of one person check every pixel of the answer.
+    """
+    images, landmarks, size = target.images, target.landmarks, target.images.shape[-1]
+    skin = bare_skin(landmarks, size) + 1e-6
+    tone = (images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
+    blur = F.interpolate(F.adaptive_avg_pool2d(images, 8), size, mode="bilinear")
+    beard = geometry.soft_hull(landmarks[:, [*range(1, 16), 30]], size, 0.04, 0.03)
+    kept = [geometry.soft_hull(landmarks[:, part], size, 0.012, 0.008) for part in (LEFT_EYE, RIGHT_EYE, INNER_LIPS)]
+    return images.lerp(blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - sum(kept)).clamp(min=0))
 
 
 class GHOSTRecipe(CrowdRecipe):
@@ -106,43 +129,25 @@ class GHOSTRecipe(CrowdRecipe):
     def batch(self, step: int) -> Batch:
         n = self.settings.batch
         extra = {"glance": random_jitter(n, 4, 1.06, 0.02), "nodes": random_nodes(n, self.settings.warp)}
-        extra["chance"] = torch.rand(n, 2, 1, 1)
         return self.pairs(self.settings.same, self.settings.same_picture) | extra
 
     def prepare(self, batch: Batch) -> Batch:
         target = self.crops(batch["target"], batch["jitter"])
-        identity, inputs, same = (
-            self.fast(self.experts.identity, self.crops(batch["source"]).images),
-            target.images,
-            batch["same"],
-        )
-        if self.settings.disguise and same.any():
-            disguised = self.disguised(target[same], identity.roll(1, 0)[same], batch["chance"][same])
-            inputs = inputs.index_put([same], grid_warp(disguised, batch["nodes"][same]))
+        identity = self.fast(self.experts.identity, self.crops(batch["source"]).images)
+        inputs = grid_warp(veiled(target) if self.settings.veil else target.images, batch["nodes"])
         return batch | {"target": target, "inputs": inputs, "source_identity": identity}
-
-    def disguised(self, faces: Faces, strangers: Tensor, chance: Tensor) -> Tensor:
-        size = self.settings.size
-        skin = bare_skin(faces.landmarks, size)
-        tone = (faces.images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
-        blank = F.interpolate(F.adaptive_avg_pool2d(faces.images, 8), size, mode="bilinear").lerp(tone, chance[:, :1])
-        hidden = geometry.soft_hull(faces.landmarks, size, 0.02, 1 / 32) * (
-            1 - geometry.eye_mouth_mask(faces.landmarks, size)
-        )
-        images, swapped = faces.images.lerp(blank, hidden), chance[:, 1].flatten() < self.settings.self_swap
-        if swapped.any():
-            self.network.eval()
-            images[swapped] = self.fast(self.network, faces.images[swapped], strangers[swapped])
-            self.network.train()
-        return images
 
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         s, targets = self.settings, batch["target"].images
         if optimiser == "critics":
-            real, fake = zip(*(score.chunk(2) for score in self.scores(torch.cat([targets, batch["swaps"]]))), strict=True)
+            real, fake = zip(
+                *(score.chunk(2) for score in self.scores(torch.cat([targets, batch["swaps"]]))), strict=True
+            )
             return {"discriminator": (hinge(list(real), True) + hinge(list(fake), False)) / 2}
 
-        swaps, attributes = self.fast(self.generate, batch["inputs"], batch["source_identity"], batch["same"])
+        attributes = self.fast(self.network.attributes, batch["inputs"])
+        drawn = drawn_mask(batch["target"], s.veil)
+        swaps = targets.lerp(self.fast(self.network.generator, attributes, batch["source_identity"]), drawn)
         batch["swaps"], late = swaps.detach(), self.step >= s.second_stage
         # The recogniser gets a slightly different crop each time, so that no fixed pattern can please it.
         identity = self.fast(self.experts.identity, geometry.warp(swaps, batch["glance"], s.size))
@@ -157,28 +162,15 @@ class GHOSTRecipe(CrowdRecipe):
         if s.attribute:
             losses["attribute"] = s.attribute * attribute_loss(self.fast(self.network.attributes, swaps), attributes)
         if s.teacher:
-            taught = self.fast(self.teacher, targets, batch["source_identity"])
+            taught = targets.lerp(self.fast(self.teacher, batch["inputs"], batch["source_identity"]), drawn)
             maps = (self.fast(self.experts.features, images) for images in (swaps, taught))
             losses["distillation"] = s.distillation * (mse(swaps, taught) + 0.05 * perceptual_loss(*maps))
-        if s.disguise:
-            weights = 1 + 4 * geometry.eye_mouth_mask(batch["target"].landmarks, s.size)
-            losses["disguise"] = (
-                s.disguise * batch["same"] * (dssim(targets, swaps) + eye_mouth_loss(targets, swaps, weights, 2))
-            )
-            losses["id_other"] = (identity_loss(identity, batch["source_identity"]) * ~batch["same"]).detach() / (
-                1 - s.same
+        if s.face:
+            weights = drawn * (1 + 4 * geometry.eye_mouth_mask(batch["target"].landmarks, s.size))
+            losses["face"] = (
+                s.face * batch["same"] * (dssim(targets, swaps) + eye_mouth_loss(targets, swaps, weights, 2))
             )
         return {name: values.mean() for name, values in losses.items()}
-
-    def generate(self, inputs: Tensor, identity: Tensor, same: Tensor) -> tuple[Tensor, list[Tensor]]:
-        attributes, generator = self.network.attributes(inputs), self.network.generator
-        if not self.settings.shield:
-            return generator(attributes, identity), attributes
-        frozen, swaps = {name: weight.detach() for name, weight in generator.named_parameters()}, inputs.clone()
-        for rows, weights in ((same, {}), (~same, frozen)):
-            if rows.any():
-                swaps[rows] = functional_call(generator, weights, ([maps[rows] for maps in attributes], identity[rows]))
-        return swaps, attributes
 
     def scores(self, images: Tensor) -> list[Tensor]:
         """The discriminator's three scales, then the eye discriminator's score if there is one."""
@@ -206,8 +198,9 @@ class GHOSTRecipe(CrowdRecipe):
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         source, target = self.examples()
-        swaps = self.fast(self.network, target.images, self.experts.identity(source.images))
-        return strip(source.images, target.images, swaps)
+        inputs = veiled(target) if self.settings.veil else target.images
+        swaps = self.fast(self.network, inputs, self.experts.identity(source.images))
+        return strip(source.images, target.images, target.images.lerp(swaps, drawn_mask(target, self.settings.veil)))
 
 
 def identity_size(experts: Experts) -> int:
@@ -223,7 +216,7 @@ class GHOSTSwapper:
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
         self.experts, settings = trained_with(run, "identity", experts), change(GHOSTSettings(), **run.settings)
-        self.size, self.device = settings.size, devices.best_device()
+        self.size, self.veil, self.device = settings.size, settings.veil, devices.best_device()
         self.network = settings.network(identity_size(self.experts))
         run.load(self.network)
         devices.place(self.network, self.device).eval()
@@ -234,9 +227,10 @@ class GHOSTSwapper:
 
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = target.images.to(self.device), code.expand(len(target), -1)
+        target = target.to(self.device)
+        inputs = veiled(target) if self.veil else target.images, code.expand(len(target), -1)
         images = devices.mixed(self.network, *inputs, device=self.device, dtype=devices.fast_dtype(self.device))
-        return images.cpu(), torch.ones_like(images[:, :1]).cpu()
+        return target.images.lerp(images, drawn_mask(target, self.veil)).cpu(), torch.ones_like(images[:, :1]).cpu()
 
 
 train = GHOSTRecipe.run

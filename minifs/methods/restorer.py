@@ -1,0 +1,138 @@
+"""GHOST's super-resolution step: a network that undoes blur, JPEG and downsampling, and wraps any swapper."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs import UserError, devices
+from minifs.data.faceset import FaceSet
+from minifs.experts import Experts
+from minifs.geometry import Faces, to_tensor, to_uint8
+from minifs.losses.reconstruction import dssim
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, strip
+from minifs.models.restorer import Restorer
+from minifs.optimisers import Muon
+from minifs.runs import Run
+from minifs.settings import between, change
+from minifs.swap import Swapper
+from minifs.training import Batch, seeded
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestorerSettings(CrowdSettings):
+    size: int = between(128, 32, 1024)
+    width: int = between(32, 2, 512)
+    blocks: int = between(2, 0, 32)
+    patch: int = between(64, 16, 1024)  # it learns from a piece of each face, this many pixels a side
+    chance: float = between(0.5, 0, 1)  # of blur, and of JPEG. Every picture is downsampled
+
+    def network(self) -> Restorer:
+        with seeded(self.seed):
+            return Restorer(self.width, self.blocks)
+
+
+LAPTOP = RestorerSettings(batch=8, steps=3000, rate=2e-3, warmup_steps=50, decay_steps=3000, people=1000, each=2)
+PRESETS = {
+    "smoke": replace(LAPTOP, size=64, width=4, blocks=1, patch=32, batch=2, steps=3, people=4),
+    "laptop": LAPTOP,
+    "gpu": replace(LAPTOP, size=256, width=48, blocks=6, patch=128, batch=16, steps=10_000, decay_steps=10_000),
+    "paper": replace(
+        LAPTOP, size=256, width=64, blocks=12, patch=256, chance=1, batch=16, steps=100_000, decay_steps=100_000,
+        rate=5e-4, people=9000, save_seconds=600,
+    ),
+}  # fmt: skip
+
+
+def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) -> np.ndarray:
+    """The paper's three degradations of a uint8 face, in random order, then bicubic back to its size.
+
+    It keeps 32 to 64 pixels a side, which is the paper's 4 to 8 times at 256.
+    """
+    size = len(picture)
+    for kind in rng.permutation(["downsample", "blur", "jpeg"]):
+        if kind == "downsample":
+            side = min(round(64 / 2 ** rng.uniform() ** 2), size // 2)
+            picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
+        elif kind == "blur" and rng.uniform() < chance:
+            picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / 64)
+        elif kind == "jpeg" and rng.uniform() < chance:
+            _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(15, 51))])
+            picture = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))[..., ::-1]
+    return cv2.resize(picture, (size, size), interpolation=cv2.INTER_CUBIC)
+
+
+def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0) -> Tensor:
+    pictures = zip(to_uint8(images), seeds.tolist(), strict=True)
+    spoilt = [degrade(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
+    return to_tensor(np.stack(spoilt)).to(images.device)
+
+
+class RestorerRecipe(CrowdRecipe):
+    method, presets = "restorer", PRESETS
+    settings: RestorerSettings
+
+    def __init__(self, settings: RestorerSettings, faces: FaceSet, experts: Experts) -> None:
+        super().__init__(settings, faces, experts)
+        self.network, self.patch = settings.network(), min(settings.patch // 4 * 4, settings.size)
+
+    def optimisers(self) -> dict[str, torch.optim.Optimizer]:
+        return {"network": Muon(self.network, self.settings.rate)}
+
+    def batch(self, step: int) -> Batch:
+        n, spare = self.settings.batch, self.settings.size - self.patch
+        return self.pairs(0) | {"seed": torch.randint(1 << 62, (n,)), "corner": torch.randint(spare + 1, (n, 2))}
+
+    def prepare(self, batch: Batch) -> Batch:
+        clean = self.crops(batch["target"], batch["jitter"]).images
+        both = zip(clean, degraded(clean, batch["seed"], self.settings.chance), batch["corner"].tolist(), strict=True)
+        pieces = [torch.stack([a, b])[..., y : y + self.patch, x : x + self.patch] for a, b, (x, y) in both]
+        return dict(zip(("clean", "spoilt"), torch.stack(pieces, 1), strict=True))
+
+    def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
+        restored = self.fast(self.network, batch["spoilt"])
+        return {"l1": F.l1_loss(restored, batch["clean"]), "dssim": 0.1 * dssim(batch["clean"], restored).mean()}
+
+    def preview(self) -> Tensor:
+        """Three rows: spoilt, restored, clean."""
+        clean = self.examples()[0].images
+        spoilt = degraded(clean, torch.arange(len(clean)), self.settings.chance)
+        return strip(spoilt, self.fast(self.network, spoilt), clean)
+
+
+class Restored:
+    """A swapper whose faces are enlarged and then sharpened by a trained restorer."""
+
+    def __init__(self, swapper: Swapper, run: str | Path | Run = "restorer") -> None:
+        run = Run.open(run, "restorer")
+        settings = change(RestorerSettings(), **run.settings)
+        if settings.size < swapper.size:
+            raise UserError(f"{run.folder} draws {settings.size} pixels, fewer than the swapper's {swapper.size}.")
+        self.swapper, self.size, self.one_shot = swapper, settings.size, swapper.one_shot
+        self.device, self.network = devices.best_device(), settings.network()
+        run.load(self.network)
+        devices.place(self.network, self.device).eval()
+
+    def shrink(self, faces: Faces) -> Faces:
+        return replace(faces, images=F.adaptive_avg_pool2d(faces.images, self.swapper.size))
+
+    @torch.no_grad()
+    def restore(self, images: Tensor) -> Tensor:
+        images = F.interpolate(images.to(self.device), self.size, mode="bicubic").clamp(0, 1)
+        dtype = devices.fast_dtype(self.device)
+        return devices.mixed(self.network, images, device=self.device, dtype=dtype).clamp(0, 1).cpu()
+
+    def encode(self, source: Faces | None) -> Any:
+        return self.swapper.encode(source and self.shrink(source))
+
+    def __call__(self, target: Faces, code: Any) -> tuple[Tensor, Tensor]:
+        images, masks = self.swapper(self.shrink(target), code)
+        return self.restore(images), F.interpolate(masks, self.size, mode="bilinear")
+
+
+train = RestorerRecipe.run
