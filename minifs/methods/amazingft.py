@@ -16,7 +16,7 @@ from minifs.geometry import Faces
 from minifs.losses.adversarial import logistic
 from minifs.losses.amazingft import contextual_loss, correspondence_loss
 from minifs.losses.ghost import identity_loss
-from minifs.losses.reconstruction import dssim, perceptual_loss
+from minifs.losses.reconstruction import face_loss, perceptual_loss
 from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
 from minifs.models.amazingft import AmazingFT, resize
 from minifs.models.discriminators import PatchGAN
@@ -46,7 +46,7 @@ class AmazingFTSettings(CrowdSettings):
     colour: float = between(0.15, 0, 1)  # how far brightness, contrast and saturation stray
     growth_steps: int = between(0, 0)  # the scales join one by one, and all have by this step
     # Not in the paper
-    structure: float = between(0.0, 0)  # DSSIM, beside Eq. 3
+    face: float = between(0.0, 0)  # DSSIM and L1 in the face, for pairs of one person
     identity: float = between(0.0, 0)  # GHOST's Eq. 3
     correspondence: float = between(0.0, 0)  # landmarks teach the attention
     warp: float = between(0.0, 0, 0.5)  # the target's face is bent before it is described, as in LIAE
@@ -64,11 +64,19 @@ class AmazingFTSettings(CrowdSettings):
             return AmazingFT(channels, *shape, self.temperature, self.attend)
 
 
-LAPTOP = AmazingFTSettings(batch=8, steps=1500, rate=2e-3, warmup_steps=50, decay_steps=1500, growth_steps=100)
+LAPTOP = AmazingFTSettings(
+    batch=8, steps=1400, rate=2e-3, warmup_steps=50, decay_steps=1400, growth_steps=60,
+    same=0.75, adversarial=0.03, face=3, identity=0.4, correspondence=2, warp=0.06,
+)  # fmt: skip
 PRESETS = {
-    "smoke": replace(LAPTOP, size=32, grid=8, tokens=16, width=4, critic=4, batch=2, steps=3, growth_steps=2, people=4, each=2),
+    "smoke": replace(
+        LAPTOP, size=32, grid=8, tokens=16, width=4, critic=4, batch=2, steps=3, growth_steps=2, people=4, each=2
+    ),
     "laptop": LAPTOP,
-    "gpu": replace(LAPTOP, size=128, grid=32, tokens=128, width=32, critic=32),
+    "gpu": replace(
+        LAPTOP, size=128, grid=32, tokens=128, width=32, critic=32, batch=16, rate=1e-3,
+        steps=8000, decay_steps=8000, growth_steps=600, people=6000, save_seconds=60,
+    ),
     "paper": AmazingFTSettings(
         size=256, grid=32, tokens=256, width=64, critic=64, optimiser="adam", rate=5e-4, batch=4,
         steps=200_000, growth_steps=60_000, people=9000, each=4, save_seconds=600,
@@ -170,8 +178,11 @@ class AmazingFTRecipe(CrowdRecipe):
         losses["contextual"] = s.contextual * sum(map(contextual_loss, inner[-2:], source_inner[-2:]))
         if s.adversarial:
             losses["adversarial"] = s.adversarial * logistic(self.scores(pictures), True)
-        if s.structure:
-            losses["structure"] = s.structure * same * dssim(target.images, result)
+        if s.face:
+            eyes_mouth = geometry.eye_mouth_mask(target.landmarks, s.size)
+            losses["face"] = (
+                s.face * same * face_loss(target.images, target.images.lerp(result, parsed.hole[:n]), eyes_mouth)
+            )
         if s.identity:
             seen = geometry.warp(result, batch["glance"], s.size), source.images
             losses["identity"] = s.identity * identity_loss(*(self.fast(self.experts.identity, x) for x in seen))

@@ -15,7 +15,7 @@ from minifs.faces.blend import bare_skin
 from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_between
 from minifs.losses.adversarial import hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
-from minifs.losses.reconstruction import dssim, eye_mouth_loss, mse, perceptual_loss
+from minifs.losses.reconstruction import eye_mouth_loss, face_loss, mse, perceptual_loss
 from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
 from minifs.models.discriminators import MultiScale, PatchGAN
 from minifs.models.ghost import ENCODERS, AEINet
@@ -33,7 +33,7 @@ class GHOSTSettings(CrowdSettings):
     # The networks
     encoder: str = one_of("unet", ENCODERS)
     blocks: int = between(2, 1, 3)
-    width: int = between(16, 1, 256)
+    width: int = between(12, 1, 256)
     widest: int = between(96, 1, 4096)
     critic: int = between(16, 1, 256)  # the discriminator's width
     # Eq. 6. The second stage raises the identity's weight, and turns on the losses of the eyes.
@@ -63,11 +63,17 @@ class GHOSTSettings(CrowdSettings):
             return AEINet(self.size, identity, self.width, self.widest, self.encoder, self.blocks)
 
 
-LAPTOP = GHOSTSettings(batch=6, steps=1500, rate=2e-3, warmup_steps=50, decay_steps=1500)
+LAPTOP = GHOSTSettings(
+    batch=8, steps=1500, rate=2e-3, warmup_steps=50, decay_steps=1500, second_stage=1000, width=8,
+    veil=True, warp=0.05, face=100, same=0.7, attribute=1, late_identity=20, eye_heatmaps=400, eye_gaze=0.5,
+)  # fmt: skip
 PRESETS = {
-    "smoke": replace(LAPTOP, size=32, width=4, widest=16, critic=4, batch=2, steps=3, people=4, each=2),
+    "smoke": replace(LAPTOP, size=32, width=4, widest=16, critic=4, batch=2, steps=3, second_stage=1, people=4, each=2),
     "laptop": LAPTOP,
-    "gpu": replace(LAPTOP, size=128, width=24, widest=256, critic=32),
+    "gpu": replace(
+        LAPTOP, size=128, width=24, widest=256, critic=32, batch=16, rate=1e-3,
+        steps=10_000, decay_steps=10_000, second_stage=6000, people=6000, save_seconds=60,
+    ),
     "paper": GHOSTSettings(
         size=256, width=32, widest=1024, critic=64, optimiser="adam", rate=4e-4, batch=16,
         steps=600_000, second_stage=300_000, people=9000, each=20, save_seconds=600,
@@ -160,16 +166,15 @@ class GHOSTRecipe(CrowdRecipe):
         if s.adversarial:
             losses["adversarial"] = s.adversarial * hinge(scores[:3], True)
         if s.attribute:
-            losses["attribute"] = s.attribute * attribute_loss(self.fast(self.network.attributes, swaps), attributes)
+            seen = veiled(replace(batch["target"], images=swaps)) if s.veil else swaps
+            losses["attribute"] = s.attribute * attribute_loss(self.fast(self.network.attributes, seen), attributes)
         if s.teacher:
             taught = targets.lerp(self.fast(self.teacher, batch["inputs"], batch["source_identity"]), drawn)
             maps = (self.fast(self.experts.features, images) for images in (swaps, taught))
             losses["distillation"] = s.distillation * (mse(swaps, taught) + 0.05 * perceptual_loss(*maps))
         if s.face:
-            weights = drawn * (1 + 4 * geometry.eye_mouth_mask(batch["target"].landmarks, s.size))
-            losses["face"] = (
-                s.face * batch["same"] * (dssim(targets, swaps) + eye_mouth_loss(targets, swaps, weights, 2))
-            )
+            eyes_mouth = geometry.eye_mouth_mask(batch["target"].landmarks, s.size)
+            losses["face"] = s.face * batch["same"] * face_loss(targets, swaps, eyes_mouth)
         return {name: values.mean() for name, values in losses.items()}
 
     def scores(self, images: Tensor) -> list[Tensor]:
