@@ -21,11 +21,11 @@ ATTRIBUTES |= {"cheeks": "Cheeks", "jaw": "Chin/jaw", "other": "Other", "none": 
 ADJECTIVES = {"synthetic": "real", "repulsive": "agreeable", "unusual": "unremarkable", "weird": "plain"}
 ADJECTIVES |= {"uncanny": "ordinary"}  # each is named after its end at 7
 OPINIONS = {
-    "naturalness": "Could this be a real face?",
-    "consistency": "Do the source's features sit well in the target's face?",
-    "detail": "Are skin, hair and wrinkles kept?",
-    "expression": "Is the expression carried over?",
-    "lighting": "Does the light on the face match the scene?",
+    "naturalness": "How natural does the face look?",
+    "consistency": "How well do the source's features fit the target's face?",
+    "detail": "How well are skin, hair and wrinkles kept?",
+    "expression": "How well is the expression carried over?",
+    "lighting": "How well does the light on the face match the scene?",
 }
 RANGES = {"fake": (0, 100)} | dict.fromkeys(ADJECTIVES, (1, 7)) | dict.fromkeys(OPINIONS, (1, 5))
 STUDIES = {"uncanniness": [*ADJECTIVES], "detection": ["fake", "attributes", *ADJECTIVES], "opinion": [*OPINIONS]}
