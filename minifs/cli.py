@@ -193,27 +193,25 @@ def evaluate(
 
 @app.command()
 def ablate(
-    study: Annotated[str, Argument(help="gaze")],
+    study: Annotated[str, Argument(help="gaze, ghost, pipeline or amazingft.")],
     out: Annotated[Path, Option(help="The study's folder. The same command again resumes it.")],
     preset: Preset = "laptop",
     condition: Annotated[list[str] | None, Option(help="Run only this condition, and the controls.")] = None,
     pair: Annotated[list[str] | None, Option(help="Run only this pair, such as '20>26'.")] = None,
+    seed: Annotated[list[int] | None, Option(help="Run only this seed.")] = None,
     changes: Changes = None,
     workers: Annotated[int | None, Option(help="Cells at once. Default: one for each core.")] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Use Slurm, with submitit's settings.")] = None,
     as_json: Json = False,
 ) -> None:
     """Run or resume a study, and write its table and figures."""
-    from minifs.settings import assignments, check_name, choose
+    from minifs import studies
+    from minifs.settings import assignments
 
-    check_name("study", study, ["gaze"])
-    from minifs.methods import liae
-    from minifs.studies import gaze
-
-    settings: dict[str, Any] = assignments(changes or [])
-    choose(liae.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
     cluster = {key: int(value) if value.isdecimal() else value for key, value in assignments(slurm or []).items()}
-    table = gaze.ablate(out, preset, condition, pair, workers, cluster or None, **settings)
+    table = studies.ablate(
+        study, out, preset, condition, pair, seed, workers, cluster or None, assignments(changes or [])
+    )
     result = {"results": str(out / "results.csv"), "cells": table["cell"].nunique()}
     _print(result, "{results} holds {cells} cells.".format(**result), as_json)
 

@@ -127,7 +127,7 @@ def test_demo(answer, tmp_path):
         ("ablate gaze --out study --condition dlf", "Did you mean 'dfl'"),
         ("ablate gaze --out study --condition literal --pair 20>36", "no cell"),
         ("ablate gaze --out study --set pretrain=true", "sets pretrain"),
-        ("swap target.png --model liae --out a.png --track 0 --track 7", "track number in [7]"),
+        ("swap target.png --model liae --out a.png --track 0 --track 7", "track number 7"),
         (f"swap {'x' * 300} --model liae --out a.png", "Cannot read"),
         (f"swap target.png --model {'x' * 300} --out a.png", "is neither"),
         ("evaluate target.png target.png --inception", "--pairs"),

@@ -35,6 +35,7 @@ JUDGES = {
 }
 RATES = ("nearer_source", "identity_retrieval", "face_found")
 CONSTANT_GAZE, NO_SWAP, TRUE_SWAP, SWAP = "constant gaze", "no swap", "true swap", "swap"
+CONTROLS = [NO_SWAP, CONSTANT_GAZE, TRUE_SWAP]
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class AmazingFTSettings(CrowdSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.size % self.grid or self.grid == self.size or self.tokens % 8 or self.size >> self.scales < 1:
-            raise UserError("size must be a multiple of 2·grid and at least 2^scales, and tokens a multiple of 8.")
+        if self.size % self.grid or self.grid == self.size or self.tokens % 8 or self.size >> (self.scales - 1) < 1:
+            raise UserError("size must be a multiple of 2·grid and of 2^(scales - 1), and tokens a multiple of 8.")
 
     def network(self, experts: Experts) -> AmazingFT:
         with torch.no_grad():

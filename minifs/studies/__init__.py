@@ -2,12 +2,17 @@
 
 import csv
 import re
+from collections.abc import Collection
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from minifs import ASSETS, UserError
+from minifs.settings import check_name
 
+STUDIES = ["gaze", "ghost", "pipeline", "amazingft"]  # each is a module with `study` and `report`
 RECORDED = ASSETS / "results"
 COLUMNS = {"condition": str, "seed": int, "pair": str, "judge": str, "metric": str, "value": float}
 COLUMNS |= {"command": str, "preset": str, "commit": str, "hardware": str, "seconds": float, "cell": str}
@@ -42,3 +47,32 @@ def recorded(name: str) -> pd.DataFrame:
     if name not in known:
         raise UserError(f"There is no recorded study {name!r}. Recorded: {', '.join(known) or 'none'}.")
     return read_results(RECORDED / f"{name}.csv")
+
+
+def ablate(
+    name: str,
+    out: str | Path,
+    /,
+    preset: str = "laptop",
+    conditions: Collection[str] | None = None,
+    pairs: Collection[str] | None = None,
+    seeds: Collection[int] | None = None,
+    workers: int | None = None,
+    slurm: dict[str, Any] | None = None,
+    changes: dict[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Run or resume a study, or a slice of it with its controls. `changes` apply to every training alike."""
+    from minifs.evaluation.measure import CONTROLS
+    from minifs.studies import runner
+
+    check_name("study", name, STUDIES)
+    module, changes = import_module(f"minifs.studies.{name}"), changes or {}
+    command = " ".join([f"minifs ablate {name} --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
+    grid = module.study(preset, changes)
+    for condition in conditions or []:
+        grid.select(condition=[condition], pair=pairs)  # refuses a variant on a pair that it does not have
+    conditions = [*CONTROLS, *conditions] if conditions else None
+    chosen = {"conditions": conditions, "pairs": pairs, "seeds": seeds, "workers": workers, "slurm": slurm}
+    table = runner.run(grid, out, command=command, **chosen)  # type: ignore[arg-type]
+    module.report(table, Path(out).expanduser())
+    return table

@@ -1,6 +1,5 @@
 """The gaze paper's ablation: 6 people, 12 pairs, 5 conditions, each pretrained in its own way; `best`; controls."""
 
-from collections.abc import Collection
 from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import permutations
@@ -11,16 +10,16 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from minifs import UserError, stats
+from minifs import stats
 from minifs.data.avatars import renderer_fingerprint
 from minifs.evaluation import Trial, summarise
-from minifs.evaluation.measure import CONSTANT_GAZE, JUDGES, NO_SWAP, TRUE_SWAP
+from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
 from minifs.experts import Experts
 from minifs.methods import liae
 from minifs.runs import write_file
 from minifs.settings import change, choose
-from minifs.studies import runner, to_csv
-from minifs.studies.runner import Cell, Study
+from minifs.studies import to_csv
+from minifs.studies.runner import Cell, Study, refuse_fixed
 
 # As in the paper: three women and three men, each swapped with the other two of their sex.
 PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
@@ -33,14 +32,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "literal": {"theta": "literal"},
     "through-estimator": {"through_estimator": 0.05},
 }
-CONTROLS = [NO_SWAP, CONSTANT_GAZE, TRUE_SWAP]  # these cells train nothing
 GRADES = ["gaze_error_teacher_deg", "gaze_error_deg", "gaze_error_truth_deg", "eye_in_head_error_deg"]
 
 
-def study(preset: str = "laptop", **changes: Any) -> Study:
+def study(preset: str, changes: dict[str, Any]) -> Study:
     """`changes` apply to every training, so that all conditions keep the same budget."""
-    if fixed := set(changes) & {"condition", "init", "pretrain", "source_person", "target_person"}:
-        raise UserError(f"The study itself sets {min(fixed)} for each cell, so it cannot be changed.")
+    refuse_fixed(changes, {"condition", "init", "pretrain", "source_person", "target_person"})
     base = replace(choose(liae.PRESETS, preset, **changes), init="")
     longer = {"steps": 5 * base.steps, "decay_steps": 5 * base.decay_steps, "each": liae.PRETRAINING[preset].each}
     crowd = replace(choose(liae.PRETRAINING, preset, **changes | longer), init="", pretrain=True)
@@ -107,23 +104,3 @@ def report(table: pd.DataFrame, out: Path) -> None:
     save_figure(figure, out / "gaze-error.png")
     if contrasts:
         write_file(out / "contrasts.csv", to_csv(pd.concat(contrasts)))
-
-
-def ablate(
-    out: str | Path,
-    preset: str = "laptop",
-    conditions: Collection[str] | None = None,
-    pairs: Collection[str] | None = None,
-    workers: int | None = None,
-    slurm: dict[str, Any] | None = None,
-    **changes: Any,
-) -> pd.DataFrame:
-    """Run or resume the study, or some of its conditions and pairs. The controls always run."""
-    command = " ".join([f"minifs ablate gaze --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
-    grid = study(preset, **changes)
-    for name in conditions or []:
-        grid.select(condition=[name], pair=pairs)  # refuses a variant on a pair that it does not have
-    conditions = [*CONTROLS, *conditions] if conditions else None
-    table = runner.run(grid, out, conditions=conditions, pairs=pairs, workers=workers, slurm=slurm, command=command)
-    report(table, Path(out))
-    return table

@@ -98,6 +98,11 @@ class Study:
         return cells
 
 
+def refuse_fixed(changes: Collection[str], fixed: Collection[str]) -> None:
+    if both := set(changes) & set(fixed):
+        raise UserError(f"The study itself sets {min(both)} for each cell, so it cannot be changed.")
+
+
 def run(
     study: Study,
     out: str | Path,

@@ -1,0 +1,68 @@
+"""GHOST's ablations of training: its encoders, blocks, reconstruction loss, distillation and eye losses."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from minifs.evaluation.measure import CONTROLS
+from minifs.methods import ghost
+from minifs.runs import Run, checksum
+from minifs.settings import change, choose
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
+from minifs.studies.runner import Cell, Study, refuse_fixed
+
+__all__ = ["report", "study"]
+
+NO_EYES = dict.fromkeys(["eye_heatmaps", "eye_gaze", "eye_pixels", "eye_critic"], 0.0)
+# Each is the first stage, from nothing, with one change.
+FIRST_STAGE: dict[str, dict[str, Any]] = {
+    "unet": {},
+    "linknet": {"encoder": "linknet"},
+    "resnet": {"encoder": "resnet"},
+    "1-block": {"blocks": 1},
+    "3-blocks": {"blocks": 3},
+    "1-block-distilled": {"blocks": 1, "teacher": "ghost"},
+    "eq-1": {"same_picture": True},
+    "paper-losses": {"veil": False, "warp": 0, "face": 0, "same": 0.2, "attribute": 10, "adversarial": 1},
+}
+# Each is a second stage of half as many steps, that goes on from `unet`.
+SECOND_STAGE: dict[str, dict[str, Any]] = {
+    "no-eye-loss": {},
+    "eye-heatmaps": {"eye_heatmaps": 1200.0},
+    "eye-gaze": {"eye_gaze": 0.5},
+    "eye-pixels": {"eye_pixels": 600.0},
+    "eye-critic": {"eye_critic": 1.0, "adversarial": 1},
+}
+
+
+def study(preset: str, changes: dict[str, Any]) -> Study:
+    refuse_fixed(changes, {"seed", "init", "teacher", "second_stage", "encoder", "blocks", *NO_EYES})
+    base = change(choose(ghost.PRESETS, preset, **changes), init="", **NO_EYES)
+    test = {"size": base.size, "test_pairs": pairs_for(preset)}
+    cells, late = control_cells(test), max(base.steps // 2, 1)
+    teacher = Run.open("ghost")
+    for seed in SEEDS:
+        first = {}
+        for name, chosen in FIRST_STAGE.items():
+            settings = asdict(change(base, seed=seed, second_stage=base.steps, **chosen)) | test
+            first[name] = Cell(name, seed, settings=settings)
+        if base.size != teacher.settings["size"]:  # the shipped model cannot teach at this size, so `unet` does
+            student = first["1-block-distilled"]
+            first[student.condition] = Cell(student.condition, seed, "", student.settings, [first["unet"]])
+        cells += first.values()
+        for name, chosen in SECOND_STAGE.items():
+            stage = change(base, seed=seed, second_stage=0, steps=late, decay_steps=base.decay_steps // 2, **chosen)
+            cells.append(Cell(name, seed, "", asdict(stage) | test, [first["unet"]]))
+    return Study("ghost", cells, measure, preset, f"{fingerprint()}-{checksum(teacher.weights())}")
+
+
+def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFrame:
+    settings = dict(cell.settings)
+    trial, controls = unseen(settings.pop("test_pairs"), settings["size"])
+    if cell.condition in CONTROLS:
+        return grade(trial, controls[cell.condition])
+    if earlier:
+        settings["teacher" if settings["teacher"] else "init"] = str(earlier)
+    return grade(trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **settings))))

@@ -1,0 +1,78 @@
+"""What the studies of one-shot swappers share: three seeds, the fixed test pairs, and a figure of means."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from minifs.data.avatars import renderer_fingerprint
+from minifs.evaluation import Trial, summarise, unseen_pairs
+from minifs.evaluation.measure import CONTROLS, NO_SWAP, TRUE_SWAP, distribution_rows
+from minifs.experts import Experts
+from minifs.studies.runner import Cell
+
+SEEDS = (0, 1, 2)
+SHOWN = ["identity_retrieval", "true_swap_psnr_db", "gaze_error_deg", "expression_distance"]
+
+
+def pairs_for(preset: str) -> int:
+    return 4 if preset == "smoke" else 100
+
+
+def fingerprint() -> str:
+    return f"{Experts().fingerprint}-{renderer_fingerprint()}"
+
+
+def control_cells(settings: Mapping[str, Any]) -> list[Cell]:
+    return [Cell(name, seed, settings=settings) for name in CONTROLS for seed in SEEDS]
+
+
+@lru_cache(len(SEEDS))
+def unseen(count: int, size: int, batch: int = 0) -> tuple[Trial, dict[str, Tensor]]:
+    """The fixed test pairs and their controls. Later batches are the pairs that follow them on the list."""
+    trial = Trial.of(unseen_pairs(count * (batch + 1))[-count:], size=size)
+    return trial, trial.controls()
+
+
+def grade(trial: Trial, images: Tensor) -> pd.DataFrame:
+    """The mean of every metric, and FID and KID against the targets."""
+    pictures = {"swap": images, NO_SWAP: trial.target.images}
+    distances = distribution_rows(
+        {k: trial.experts.distribution_features(x) for k, x in pictures.items()}, trial.experts
+    )
+    rows = pd.concat([summarise(trial.measure({"swap": images})), distances[distances["condition"] == "swap"]])
+    return rows[["judge", "metric", "value"]]
+
+
+def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics: Sequence[str] = SHOWN) -> Any:
+    """A panel for each metric: each condition's mean over the seeds, between no swap and the true swap."""
+    import matplotlib.pyplot as plt
+
+    from minifs.viz.comparisons import dot_plot
+
+    done = table[table["metric"].isin(metrics)]["condition"].unique()
+    order = [name for name in conditions or done if name in done and name not in CONTROLS]
+    shape = 2.0 + 2.2 * len(metrics), 1.3 + 0.27 * len(order)
+    figure, axes = plt.subplots(1, len(metrics), figsize=shape, sharey=True, squeeze=False, layout="constrained")
+    for ax, metric in zip(axes[0], metrics, strict=True) if order else ():
+        rows = table[table["metric"] == metric]
+        levels = rows[rows["condition"].isin([NO_SWAP, TRUE_SWAP])].groupby("condition")["value"].mean()
+        if metric.startswith("true_swap"):  # it equals itself, far off the scale
+            levels = levels.drop(TRUE_SWAP, errors="ignore")
+        dot_plot(rows, order=order, controls=levels.to_dict(), unit="seed", ax=ax)
+        ax.set_xlabel(metric, fontsize=9)
+        if legend := ax.get_legend():
+            legend.set_visible(False)
+    handles = {line.get_label(): line for ax in axes[0] for line in ax.lines if line.get_label() in CONTROLS}
+    title = "Means over seeds, with 95% intervals"
+    figure.legend(handles=list(handles.values()), loc="outside upper center", ncols=2, frameon=False, title=title)
+    return figure
+
+
+def report(table: pd.DataFrame, out: Path) -> None:
+    from minifs.viz import save_figure
+
+    save_figure(figure(table), out / "means.png")

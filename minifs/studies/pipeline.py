@@ -1,0 +1,78 @@
+"""GHOST's ablations of its pipeline, with the shipped weights. Nothing trains: a seed picks the test people."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs import UserError
+from minifs.avatars import render
+from minifs.evaluation.avatars import source_scene
+from minifs.evaluation.measure import CONTROLS
+from minifs.evaluation.pipeline import check_restorer, check_smoothing
+from minifs.geometry import Faces
+from minifs.methods import ghost
+from minifs.methods.restorer import Restored
+from minifs.runs import Run, checksum
+from minifs.settings import choose
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
+from minifs.studies.runner import Cell, Study
+from minifs.swap import Swapper
+
+__all__ = ["report", "study"]
+
+SOURCE_PX = 128  # the face that is shrunk
+CONDITIONS = ["adaptive", "static", "restored", "smoothing", *(f"source-{times}x" for times in (3, 5, 7, 9))]
+
+
+@dataclass
+class Shrunk:
+    """A swapper that is shown its source avatar `times` smaller."""
+
+    swapper: Swapper
+    times: int
+    size: int = 64
+    one_shot: bool = True
+
+    def encode(self, source: Faces | None) -> Any:
+        assert source is not None
+        large, _ = render([source_scene(int(source.person[0]))], SOURCE_PX)
+        small = F.adaptive_avg_pool2d(large.images, SOURCE_PX // self.times)
+        return self.swapper.encode(replace(large, images=F.interpolate(small, self.size, mode="bicubic").clamp(0, 1)))
+
+    def __call__(self, target: Faces, code: Any) -> tuple[Tensor, Tensor]:
+        return self.swapper(target, code)
+
+
+def study(preset: str, changes: dict[str, Any]) -> Study:
+    if changes:
+        raise UserError("The pipeline study trains nothing, so it has no settings to change.")
+    choose(ghost.PRESETS, preset)
+    test, shipped = {"test_pairs": pairs_for(preset)}, [Run.open(name).weights() for name in ("ghost", "restorer")]
+    cells = control_cells(test) + [Cell(name, seed, "", test) for name in CONDITIONS for seed in SEEDS]
+    return Study("pipeline", cells, measure, preset, f"{fingerprint()}-{[checksum(weights) for weights in shipped]}")
+
+
+def measure(cell: Cell, folder: Path) -> pd.DataFrame:
+    swapper, name, count = ghost.GHOSTSwapper(), cell.condition, cell.settings["test_pairs"]
+    trial, controls = unseen(count, swapper.size, cell.seed)
+    if name in CONTROLS:
+        return grade(trial, controls[name])
+    if name == "smoothing":
+        return rows(check_smoothing(trial.sources[0], seconds=min(count / 10, 5)))
+    if name == "restored":  # graded at the swapper's own size, like the rest
+        restored = Restored(swapper)
+        large = unseen(count, restored.size, cell.seed)[0].swap(restored)
+        images = F.adaptive_avg_pool2d(large, swapper.size)
+        return pd.concat([grade(trial, images), rows(check_restorer(restored, trial.sources).add_suffix("_psnr_db"))])
+    if name.startswith("source"):
+        return grade(trial, trial.swap(Shrunk(swapper, int(name[-2]), swapper.size)))
+    return grade(trial, trial.swap(swapper, adaptive=name == "adaptive"))
+
+
+def rows(table: pd.DataFrame) -> pd.DataFrame:
+    values = table.stack()
+    return pd.DataFrame({"judge": "truth", "metric": values.index.map("_".join), "value": values.to_numpy()})
