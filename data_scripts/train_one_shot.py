@@ -24,6 +24,10 @@ STAGES = {
     "ghost": [
         {"steps": 10_000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
     ],
+    "amazingft": [
+        {"steps": 6000, "decay_steps": 7500, "identity": 0.6, "correspondence": 4, "adversarial": 0},
+    ],
+    "restorer": [{}],
 }
 
 
