@@ -193,7 +193,7 @@ def evaluate(
 
 @app.command()
 def ablate(
-    study: Annotated[str, Argument(help="gaze, ghost, pipeline or amazingft.")],
+    study: Annotated[str, Argument(help="gaze, ghost, pipeline, amazingft, forensics or detector.")],
     out: Annotated[Path, Option(help="The study's folder. The same command again resumes it.")],
     preset: Preset = "laptop",
     condition: Annotated[list[str] | None, Option(help="Run only this condition, and the controls.")] = None,
@@ -214,6 +214,26 @@ def ablate(
     )
     result = {"results": str(out / "results.csv"), "cells": table["cell"].nunique()}
     _print(result, "{results} holds {cells} cells.".format(**result), as_json)
+
+
+@app.command()
+def detect(
+    file: Path,
+    original: Annotated[Path | None, Option(help="The unaltered file: adds the forensics paper's measures.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for a table and a plot of each frame.")] = None,
+    as_json: Json = False,
+    kind: Kind = "builtin",
+    root: Root = None,
+    pack: Pack = "buffalo_l",
+) -> None:
+    """Score a picture or a video from 0 (real) to 1 (one of this course's swaps)."""
+    from minifs.forensics.detect import detect
+
+    result = detect(file, original, out, _experts(kind, root, pack))
+    lines = [f"{name}: {round(value, 3)}" for name, value in result.items() if type(value) in (int, float)]
+    lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
+    lines += [f"marked as synthetic: {'yes' if result['marked'] else 'no'}", result["caveat"]]
+    _print(result, "\n".join(lines), as_json)
 
 
 @app.command()

@@ -15,9 +15,9 @@ GROUPS = [
     "faces",
     "data swap metrics training",
     "methods",
-    "evaluation perception",
+    "evaluation forensics perception",
     "studies",
-    "widgets demo cli __main__",
+    "claims widgets demo cli __main__",
 ]
 LEVEL = {name: level for level, group in enumerate(GROUPS) for name in group.split()}
 ROOT = Path(minifs.__file__).parent

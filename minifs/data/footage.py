@@ -66,12 +66,12 @@ def fingerprint(footage: str | Path | FaceSet) -> str:
     """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
     face set by all its landmarks and the pixels of about 256 faces."""
     if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
-        content = " ".join(filter(None, map(digest, list_media(Path(footage))))).encode()
+        content = hashlib.sha256(" ".join(filter(None, map(digest, list_media(Path(footage))))).encode())
     else:
         arrays = (footage if isinstance(footage, FaceSet) else FaceSet(footage)).arrays
-        images = arrays["images"]
-        content = arrays["landmarks"].tobytes() + images[:: len(images) // 256 + 1].tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
+        content = hashlib.sha256(arrays["landmarks"].data)  # read in place, never copied
+        content.update(arrays["images"][:: len(arrays["images"]) // 256 + 1].tobytes())
+    return content.hexdigest()[:16]
 
 
 def open_faces(footage: str | Path | FaceSet, size: int, experts: Experts) -> FaceSet:

@@ -15,6 +15,7 @@ from minifs.data.avatars import renderer_fingerprint
 from minifs.evaluation import Trial, summarise
 from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
 from minifs.experts import Experts
+from minifs.forensics.cues import auc, eye_turn_deg, roaming_deg
 from minifs.methods import liae
 from minifs.runs import write_file
 from minifs.settings import change, choose
@@ -78,6 +79,10 @@ def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame
     faces = trial.measure({cell.condition: images})
     logs = np.log(faces[GRADES].clip(lower=1e-3)).mean()  # the paper's §5.1 models these
     rows = [{"judge": JUDGES[grade], "metric": f"log_{grade}", "value": logs[grade]} for grade in GRADES]
+    # Could a detector tell ten of these fixations from ten real ones, by how little the eyes roam?
+    turns = (eye_turn_deg(x, trial.experts).split(10) for x in (trial.target.images, images))
+    roaming = ([-float(roaming_deg(ten)) for ten in side] for side in turns)
+    rows.append({"judge": "gaze-judge", "metric": "gaze_detector_auc", "value": auc(*roaming)})
     return pd.concat([summarise(faces)[["judge", "metric", "value"]], pd.DataFrame(rows)])
 
 

@@ -72,7 +72,7 @@ def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics
     return figure
 
 
-def report(table: pd.DataFrame, out: Path) -> None:
+def report(table: pd.DataFrame, out: Path, metrics: Sequence[str] = SHOWN) -> None:
     from minifs.viz import save_figure
 
-    save_figure(figure(table), out / "means.png")
+    save_figure(figure(table, metrics=metrics), out / "means.png")
