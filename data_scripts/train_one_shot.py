@@ -22,12 +22,12 @@ MARGIN = 1.125
 # The first stage is the long one, so it leaves out the dear losses.
 STAGES = {
     "ghost": [
-        {"steps": 10_000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
+        {"steps": 6000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
     ],
     "amazingft": [
-        {"steps": 6000, "decay_steps": 7500, "identity": 0.6, "correspondence": 4, "adversarial": 0},
+        {"steps": 4500, "decay_steps": 4500, "identity": 0.6, "correspondence": 4, "adversarial": 0},
     ],
-    "restorer": [{}],
+    "restorer": [{"steps": 2000, "decay_steps": 2000}],
 }
 
 
