@@ -257,3 +257,9 @@ def test_a_grid_clip_keeps_frames_and_sound(tmp_path, real_data):
         with av.open(str(file)) as container:
             waves.append(np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)]))
     assert np.corrcoef(waves[0][:130_000], waves[1][:130_000])[0, 1] > 0.99
+
+
+def test_a_tag_that_is_not_utf_8_does_not_stop_a_video(tmp_path):
+    write_video(tmp_path / "a.mp4", np.zeros((3, 32, 32, 3), np.uint8))
+    (tmp_path / "a.mp4").write_bytes((tmp_path / "a.mp4").read_bytes().replace(b"made with", b"m\xe4de w\xefth"))
+    assert len(list(Video(tmp_path / "a.mp4"))) == 3 and is_marked(tmp_path / "a.mp4")

@@ -84,6 +84,12 @@ class FaceSet:
                 draft.rename(folder)
         return cls(folder)
 
+    @classmethod
+    def join(cls, folder: str | Path, parts: Iterable[Path]) -> Self:
+        """The sets in `parts`, one after another, as a new set."""
+        pieces = ((part, index) for part in map(cls, parts) for index in torch.arange(len(part)).split(64))
+        return cls.write(folder, ((part.stored(index), part.truth(index)) for part, index in pieces))
+
 
 def _write_arrays(folder: Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]]) -> dict[str, Any]:
     count, layout, files = 0, {}, {}

@@ -34,8 +34,8 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
     Each subfolder counts as one person, and so does each file that lies outside them.
     """
     path = Path(path)
-    if (path / "faceset.json").exists():
-        return FaceSet(path)
+    if made := prepared(path):
+        return made
     files = {file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)}
     recipe = [FORMAT, MARGIN, size, experts.fingerprint, [(name, digest(file)) for name, file in files.items()]]
     folder = cache_folder() / f"footage-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]}"
@@ -62,15 +62,29 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
         return FaceSet.write(folder, batches(), files=counts, skipped=skipped)
 
 
+def prepared(path: str | Path) -> FaceSet | None:
+    """The face set that a folder is, or the training split of one that `prepare` wrote."""
+    if Path(path, ".parts").exists():
+        raise UserError(f"{path} is only partly prepared. Run the same preparation again to finish it.")
+    for folder in Path(path), Path(path, "train"):
+        if (folder / "faceset.json").exists():
+            return FaceSet(folder)
+    if any(Path(path, split, "faceset.json").exists() for split in ("val", "test")):
+        raise UserError(f"{path} has nobody in its train split. Name its val or test folder, or add more people.")
+    return None
+
+
 def fingerprint(footage: str | Path | FaceSet) -> str:
     """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
     face set by all its landmarks and the pixels of about 256 faces."""
-    if not isinstance(footage, FaceSet) and not (Path(footage) / "faceset.json").exists():
-        content = hashlib.sha256(" ".join(filter(None, map(digest, list_media(Path(footage))))).encode())
+    if isinstance(footage, FaceSet):
+        images = footage.arrays["images"]
+        content = hashlib.sha256(footage.arrays["landmarks"].data)  # read in place, never copied
+        content.update(images[:: len(images) // 256 + 1].tobytes())
+    elif made := prepared(footage):
+        return fingerprint(made)
     else:
-        arrays = (footage if isinstance(footage, FaceSet) else FaceSet(footage)).arrays
-        content = hashlib.sha256(arrays["landmarks"].data)  # read in place, never copied
-        content.update(arrays["images"][:: len(arrays["images"]) // 256 + 1].tobytes())
+        content = hashlib.sha256(" ".join(filter(None, map(digest, list_media(Path(footage))))).encode())
     return content.hexdigest()[:16]
 
 

@@ -23,17 +23,18 @@ def add_sounds(output: Any, open_source: Opener, origin: Fraction) -> list[Itera
     playable, tracks = SOUNDS[output.format.name], []
     with open_source() as container:
         for old in container.streams.audio:
-            if old.codec_context is None or not old.rate:
+            codec = old.codec_context
+            if codec is None or not codec.rate:
                 continue  # FFmpeg cannot decode it: an iPhone's spatial track, beside its stereo one
-            copy = old.codec_context.codec.canonical_name in playable
+            copy = codec.codec.canonical_name in playable
             if copy:
                 new = output.add_stream_from_template(old)
             else:
                 encoder = av.Codec("libopus" if playable[0] == "opus" else "aac", "w")
-                rate = old.rate if old.rate in (encoder.audio_rates or ()) else 48000
-                layout = {1: "mono", 6: "5.1"}.get(old.channels, "stereo")
+                rate = codec.rate if codec.rate in (encoder.audio_rates or ()) else 48000
+                layout = {1: "mono", 6: "5.1"}.get(codec.channels, "stereo")
                 new = output.add_stream(encoder.name, rate, layout=layout, time_base=Fraction(1, rate))
-                new.bit_rate = min(96_000, 4 * rate) * new.channels
+                new.codec_context.bit_rate = min(96_000, 4 * rate) * new.codec_context.channels
             tracks.append(_packets(open_source, old.index, origin, new, copy))
     return tracks
 

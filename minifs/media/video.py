@@ -64,7 +64,7 @@ def open_video(path: str | Path, **options: str) -> Iterator[Any]:
     """Open a local video file. Whatever is wrong with it becomes a message."""
     name = f"file:{check_input(path).resolve()}"
     try:
-        with av.open(name, container_options=options | LOCAL_ONLY, metadata_errors="replace") as container:
+        with av.open(name, container_options=options | LOCAL_ONLY) as container:
             yield container
     except av.FFmpegError as error:
         raise BadFile(f"{path} is damaged, cut short or not a video ({error.strerror}).") from error
@@ -171,6 +171,14 @@ def read_frames(path: str | Path) -> tuple[Iterator[np.ndarray], int]:
     return (frame.image for frame in video), video.count
 
 
+def spread_frames(path: str | Path, count: int, like: str | Path | None = None) -> Iterator[np.ndarray]:
+    """The middle image of each of `count` equal parts of a file, or those with the same numbers as in `like`."""
+    images, total = read_frames(path)
+    total = read_frames(like)[1] if like else total
+    wanted = {(2 * part + 1) * total // (2 * count) for part in range(count)}
+    return (image for n, image in zip(range(max(wanted) + 1), images, strict=False) if n in wanted)
+
+
 def write_video(
     path: str | Path, images: Iterable[np.ndarray], fps: float | Fraction = 25, *, synthetic: bool = True
 ) -> int:
@@ -219,14 +227,15 @@ def _add_pictures(
     encoder = "libvpx-vp9" if output.format.name == "webm" else "libx265" if hdr else "libx264"
     tick = like.time_base if like else 1 / fps
     stream = output.add_stream(encoder, fps, ENCODERS[encoder], time_base=tick)
-    stream.height, stream.width = height + height % 2, width + width % 2  # colour is stored per 2×2 pixels
-    stream.pix_fmt = "yuv420p10le" if hdr else "yuv420p"
+    codec = stream.codec_context
+    codec.height, codec.width = height + height % 2, width + width % 2  # colour is stored per 2×2 pixels
+    codec.pix_fmt = "yuv420p10le" if hdr else "yuv420p"
     for name, value in colour._asdict().items():
-        setattr(stream.codec_context, name, value)
+        setattr(codec, name, value)
     if like:
-        stream.codec_context.sample_aspect_ratio = like.pixel_aspect
+        codec.sample_aspect_ratio = like.pixel_aspect
     if encoder == "libx265" and output.format.name != "matroska":
-        stream.codec_context.codec_tag = "hvc1"  # Apple's players take no other
+        codec.codec_tag = "hvc1"  # Apple's players take no other
     options: dict[str, Any] = {"dst_colorspace": colour.matrix(height, width), "interpolation": EXACT}
     options |= {"src_color_range": FULL, "dst_color_range": colour.color_range or LIMITED}
 
@@ -238,7 +247,7 @@ def _add_pictures(
                 if frame.image.shape != first.image.shape:
                     raise ValueError(f"Frames differ in shape: {first.image.shape} and {frame.image.shape}.")
                 even = np.pad(frame.image, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
-                picture = to_yuv.reformat(av.VideoFrame.from_ndarray(even, "rgb24"), format=stream.pix_fmt, **options)
+                picture = to_yuv.reformat(av.VideoFrame.from_ndarray(even, "rgb24"), format=codec.pix_fmt, **options)
                 picture.pts, picture.time_base = round(frame.time / tick), tick
                 durations.append(max(round(frame.duration / tick), 1))
             for packet in stream.encode(picture):

@@ -1,0 +1,29 @@
+"""Write the ten-frames-a-video test of FaceForensics++, for `minifs evaluate --pairs OUT/pairs.csv` to score.
+
+python data_scripts/faceforensics_pairs.py ROOT OUT --model RUN      # a one-shot model of yours
+python data_scripts/faceforensics_pairs.py ROOT OUT --method FaceShifter   # the set's own swaps
+"""
+
+import argparse
+
+from minifs import UserError
+from minifs.evaluation.faceforensics import write_protocol
+from minifs.experts import Experts
+from minifs.methods import load_swapper
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("root")
+parser.add_argument("out")
+parser.add_argument("--model")
+parser.add_argument("--restorer")
+parser.add_argument("--method", default="Deepfakes", help="the folder of manipulated_sequences that names the pairs")
+parser.add_argument("--experts", default="builtin", help="builtin or insightface")
+parser.add_argument("--experts-root")
+parser.add_argument("--vgg", help="a VGG-19 file, or 'download'")
+options = parser.parse_args()
+try:
+    experts = Experts(options.experts, options.experts_root, vgg=options.vgg == "download" or options.vgg)
+    swapper = load_swapper(options.model, experts, options.restorer) if options.model else None
+    print(write_protocol(options.root, options.out, swapper, options.method, experts=experts))
+except UserError as error:
+    parser.exit(2, f"Error: {error}\n")

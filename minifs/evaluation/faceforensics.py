@@ -1,0 +1,55 @@
+"""The FaceForensics++ protocol of FaceShifter and GHOST: ten frames of each video, each with its listed source."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from minifs import UserError
+from minifs.data.layouts import videos
+from minifs.experts import Experts
+from minifs.faces.track import progress_bar
+from minifs.media.files import skipping, whole_output
+from minifs.media.images import write_image
+from minifs.media.video import spread_frames
+from minifs.swap import Swapper, swap_file
+
+
+def write_protocol(
+    root: str | Path,
+    out: str | Path,
+    swapper: Swapper | None = None,
+    method: str = "Deepfakes",
+    frames: int = 10,
+    experts: Experts | None = None,
+) -> Path:
+    """Write the frames, and the `pairs.csv` that `evaluate_pairs` scores, whose path it returns.
+
+    The names of `method`'s videos, `<target>_<source>.mp4`, say who is paired. The swaps are the swapper's, from
+    the middle frame of the source's video, or without a swapper those of the set itself.
+    """
+    root, rows, skipped = Path(root).expanduser(), [], list[str]()
+    originals = {file.stem: file for file in videos(root, "original_sequences/youtube")}
+    fakes = videos(root, f"manipulated_sequences/{method}")
+    with whole_output(out, [root], folder=True) as draft:
+        for fake in progress_bar(fakes, len(fakes), method):
+            target, _, source = fake.stem.partition("_")
+            if target not in originals or source not in originals:
+                raise UserError(f"{fake} pairs {target} with {source}, but {root} lacks the original of one.")
+            with skipping(skipped):
+                portrait = f"source/{source}.png"
+                write_image(draft / portrait, next(spread_frames(originals[source], 1)), synthetic=False)
+                # Some of the set's fakes are shorter than their originals, so the fake's frames set the numbers.
+                sides = [spread_frames(file, frames, like=fake) for file in (originals[target], fake)]
+                for n, (original, theirs) in enumerate(zip(*sides, strict=False)):
+                    row = {name: f"{name}/{fake.stem}_{n}.png" for name in ("original", "swapped")}
+                    before, after = (draft / name for name in row.values())
+                    write_image(before, original, synthetic=False)
+                    if swapper:
+                        swap_file(before, swapper, after, source=draft / portrait, label=False, experts=experts)
+                    else:
+                        write_image(after, theirs)
+                    rows.append(row | {"source": portrait})
+        if not rows:
+            raise UserError(f"No video of {method} in {root} could be used.")
+        pd.DataFrame(rows).to_csv(draft / "pairs.csv", index=False)
+    return Path(out) / "pairs.csv"

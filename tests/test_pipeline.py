@@ -1,0 +1,94 @@
+"""What surrounds every swapper: masks, the choice of person, several sources, and the classical warp."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.interpolate import RBFInterpolator
+
+from minifs.avatars import Scene, portraits, render
+from minifs.evaluation import unseen_pairs
+from minifs.evaluation.pipeline import check_occluders, check_smoothing
+from minifs.experts import Experts
+from minifs.faces.cast import by_likeness
+from minifs.faces.masks import narrower_px, outline_mask
+from minifs.faces.track import track
+from minifs.geometry import JAW, Faces, to_uint8
+from minifs.media.images import read_image, write_image
+from minifs.methods import load_swapper
+from minifs.methods.warp import thin_plate
+from minifs.swap import swap_faces, swap_file, swap_frames
+
+
+def test_the_thin_plate_agrees_with_scipy():
+    start, end, points = torch.rand(3, 12, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    wanted = RBFInterpolator(start, end, smoothing=1e-3)(points)
+    np.testing.assert_allclose(thin_plate(start[None], end[None], points)[0], wanted, atol=1e-6)
+
+
+def test_a_wider_face_grows_its_mask_and_a_narrower_one_shrinks_it():
+    target, areas = render([Scene(20)], 32)[0].landmarks, {}
+    for scale in (0.94, 1, 1.06):
+        drawn = target.clone()
+        drawn[:, JAW, 0] = 0.5 + scale * (drawn[:, JAW, 0] - 0.5)
+        assert narrower_px(drawn, target).sign() == np.sign(1 - scale)
+        areas[scale] = outline_mask(drawn, target, 64).sum() - outline_mask(drawn, target, 64, adaptive=False).sum()
+    assert areas[0.94] < -50 and areas[1] == 0 and areas[1.06] > 50
+
+
+@pytest.mark.parametrize("name", ["ghost", "amazingft"])
+def test_what_is_held_before_the_face_survives(name):
+    assert check_occluders(load_swapper(name), unseen_pairs(9)) > 0.9
+
+
+def test_smoothing_cuts_jitter_threefold_without_lag():
+    raw, smoothed = check_smoothing(22, 2).loc[["raw", "smoothed"]].itertuples()
+    assert raw.jitter_percent > 3 * smoothed.jitter_percent and abs(smoothed.lag_frames) < 0.2
+
+
+def head(person):
+    """The person's portrait, and where it is not background."""
+    faces, truth = portraits([Scene(person, place=1)], 192)
+    return to_uint8(faces.images[0]), truth.parts[0].numpy() > 0
+
+
+def test_of_two_people_who_cross_only_the_chosen_one_is_swapped():
+    experts, swapper, (behind, before) = Experts(), load_swapper("ghost"), map(head, (20, 6))
+    frames, shifts = [], range(0, 260, 10)
+    for shift in shifts:
+        frames.append(np.full((192, 442, 3), 120, np.uint8))
+        for (image, shown), x in ((behind, shift), (before, 250 - shift)):
+            frames[-1][:, x : x + 192][shown] = image[shown]
+    reference, source = (render([Scene(person, (5, 10), (0, 12, 0), place=4)], 64)[0] for person in (20, 26))
+    casts = by_likeness(track(frames, experts), reference, experts)
+    chosen = [(frame, {role: faces[number] for role, number in cast.items()}) for (frame, faces), cast in casts]
+    swaps = swap_frames(swapper, chosen, [swapper.encode(source)], experts)
+    for shift, frame, swap, (_, faces) in zip(shifts, frames, swaps, chosen, strict=True):
+        columns = (swap != frame).any((0, 2)).nonzero()[0]
+        assert bool(faces) == bool(len(columns))
+        if abs(2 * shift - 250) > 100:  # while they are apart, the chosen one is always swapped
+            assert len(columns)
+        if len(columns):  # and nothing changes but where the chosen face is
+            assert shift + 40 < columns.min() and columns.max() < shift + 152
+            assert abs(faces[0][30, 0] - shift - 96) < 15
+
+
+def test_each_person_gets_their_own_source(tmp_path):
+    for person in (20, 6, 26, 24):
+        write_image(tmp_path / f"{person}.png", head(person)[0])
+    write_image(tmp_path / "two.png", np.hstack([head(20)[0], head(6)[0]]))
+    files = {"person": [tmp_path / "6.png", tmp_path / "20.png"], "source": [tmp_path / "24.png", tmp_path / "26.png"]}
+    swap_file(tmp_path / "two.png", load_swapper("ghost"), tmp_path / "out.png", **files)
+    experts, gallery = Experts(), portraits([Scene(person, place=1) for person in (20, 6, 26, 24)], 192)[0]
+    halves = np.split(read_image(tmp_path / "out.png"), 2, 1)
+    swaps = experts.identity_judge(Faces.cut(halves, 192 * gallery.landmarks[:2], 64).images)
+    people = experts.identity_judge(Faces.cut(list(to_uint8(gallery.images)), 192 * gallery.landmarks, 64).images)
+    assert (swaps @ people.T).argmax(1).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(("name", "restorer"), [("ghost", "restorer"), ("amazingft", None), ("warp", None)])
+def test_pixels_outside_the_mask_are_untouched(name, restorer):
+    swapper = load_swapper(name, restorer=restorer)
+    faces = render([Scene(20), Scene(6, head_deg=(0, 20, 0))], swapper.size)[0]
+    images, masks = swap_faces(swapper, faces[1:], swapper.encode(faces[:1]))
+    changed = (images != faces.images[1:]).any(1, keepdim=True)
+    assert 0.2 < changed.float().mean() < 0.8 and not changed[masks == 0].any()

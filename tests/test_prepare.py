@@ -1,0 +1,155 @@
+"""Each data set's layout on a small tree with its real names, and preparing one."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+from toy_scenes import scene, toy_experts
+
+from minifs import UserError
+from minifs.data import prepare as module
+from minifs.data.faceset import FaceSet
+from minifs.data.footage import fingerprint, footage_set
+from minifs.data.layouts import LAYOUTS, split_of
+from minifs.data.prepare import prepare
+from minifs.evaluation.faceforensics import write_protocol
+from minifs.media.images import read_image, write_image
+from minifs.media.video import write_video
+
+CELEBA = {
+    "Anno/identity_CelebA.txt": "000001.jpg 2880\r\n000002.jpg 2937\r\n000003.jpg 2880\r\n",
+    "Eval/list_eval_partition.txt": "000001.jpg 0\n000002.jpg 2\n000003.jpg 0\n",
+}
+HQ = {"CelebA-HQ-to-CelebA-mapping.txt": "idx   orig_idx   orig_file\n0     1     000002.jpg\n1     0     000001.jpg\n"}
+PAIRS = {"splits/train.json": '[["000", "003"]]', "splits/val.json": "[]", "splits/test.json": '[["001", "870"]]'}
+YOUTUBE, ACTORS = "original_sequences/youtube/c23/videos", "original_sequences/actors/c23/videos"
+FAKES = "manipulated_sequences/Deepfakes"
+# layout: (other files, {file to use: (person, the set's own split)})
+TREES = {
+    "folder": (
+        {"ann/.DS_Store": ""},
+        {"ann/trip/1.JPG": ("ann", ""), "ann/2.mov": ("ann", ""), "b.png": ("b.png", "")},
+    ),
+    "london": (
+        {"neutral_front/001_03.tem": ""},
+        {"neutral_front/001_03.jpg": ("001", "train"), "smiling_front/003_08.jpg": ("003", "test")}
+        | {"007/neutral_front.jpg": ("007", "test")},
+    ),
+    "celeba": (
+        CELEBA,
+        {"Img/img_align_celeba/000001.jpg": ("2880", "train"), "Img/img_align_celeba/000002.jpg": ("2937", "test")},
+    ),
+    "celeba-hq": (CELEBA | HQ, {"CelebA-HQ-img/0.jpg": ("2937", "test"), "CelebA-HQ-img/1.jpg": ("2880", "train")}),
+    "vggface2": (
+        {},
+        {"train/n000002/0001_01.jpg": ("n000002", "train"), "test/n000001/0001_01.jpg": ("n000001", "test")},
+    ),
+    "ffhq": (
+        {"thumbnails128x128/00000/00000.png": ""},
+        {"images1024x1024/00000/00000.png": ("00000", ""), "images1024x1024/00000/00001.png": ("00001", "")},
+    ),
+    "faceforensics": (
+        PAIRS | {f"{FAKES}/c23/videos/000_003.mp4": "", f"{FAKES}/masks/videos/000_003.mp4": ""},
+        {f"{YOUTUBE}/000.mp4": ("000", "train"), f"{YOUTUBE}/870.mp4": ("870", "test")},
+    ),
+    "dfd": (
+        {"manipulated_sequences/DeepFakeDetection/c23/videos/01_02__hugging_happy__YVGY8LOK.mp4": ""},
+        {f"{ACTORS}/01__hugging_happy.mp4": ("01", ""), f"{ACTORS}/01__kitchen_pan.mp4": ("01", "")},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, tmp_path):
+    others, wanted = TREES[layout]
+    for name, text in (others | dict.fromkeys(wanted, "")).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert {item.file.relative_to(tmp_path).as_posix(): item[1:] for item in LAYOUTS[layout](tmp_path)} == wanted
+
+
+def test_names_are_split_eight_to_one_to_one():
+    shares = pd.Series([split_of(str(n)) for n in range(3000)]).value_counts(normalize=True)
+    assert shares.to_dict() == pytest.approx({"train": 0.8, "val": 0.1, "test": 0.1}, abs=0.02)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    experts = toy_experts(monkeypatch)
+    monkeypatch.setattr(module, "Experts", lambda: experts)
+    monkeypatch.setattr(module, "PICTURES_A_PART", 3)
+    for person in range(12):
+        write_image(tmp_path / "raw" / f"p{person}" / "a.png", scene(ann=(60 + person, 60)))
+    write_video(tmp_path / "raw" / "p0" / "b.mp4", [scene(ann=(60 + n, 60)) for n in range(20)])
+    write_image(tmp_path / "raw" / "p0" / "blank.png", scene())
+    (tmp_path / "raw" / "p1" / "cut.jpg").write_bytes(b"\xff\xd8\xff")
+    return tmp_path / "raw"
+
+
+def test_a_folder_becomes_sets_that_share_no_person(root, tmp_path):
+    report = prepare(root, tmp_path / "set", size=32, frames=5, workers=1)
+    sets = {split: FaceSet(tmp_path / "set" / split) for split in report["splits"]}
+    assert len(sets) > 1 and sum(map(len, sets.values())) == 12 + 5
+    assert all({split_of(report["people"][n]) for n in faces.person} == {split} for split, faces in sets.items())
+    assert len(report["skipped"]) == 2 and all(name in str(report["skipped"]) for name in ("blank.png", "cut.jpg"))
+    assert read_image(tmp_path / "set" / "contact-sheet.jpg").shape[1] == 12 * 98 + 2
+    assert footage_set(tmp_path / "set", 32, None).folder == sets["train"].folder  # never the contact sheet
+    assert prepare(root, tmp_path / "set", size=32, frames=5, workers=1) == report
+    with pytest.raises(UserError, match="other files or settings"):
+        prepare(root, tmp_path / "set", size=64, frames=5, workers=1)
+
+
+def test_a_stopped_preparation_resumes_to_the_same_set(root, tmp_path, monkeypatch):
+    prepare(root, tmp_path / "whole", size=32, workers=1)
+    work, calls = module.prepare_part, []
+
+    def fail_third(folder, *rest):
+        calls.append(folder.name)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        work(folder, *rest)
+
+    monkeypatch.setattr(module, "prepare_part", fail_third)
+    with pytest.raises(KeyboardInterrupt):
+        prepare(root, tmp_path / "broken", size=32, workers=1)
+    with pytest.raises(UserError, match="only partly prepared"):
+        footage_set(tmp_path / "broken", 32, None)
+    prepare(root, tmp_path / "broken", size=32, workers=1)
+    assert calls[:4] == ["0", "1", "2", "2"] and fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "whole")
+
+
+def test_mistakes(root, tmp_path):
+    for options, cause in [
+        ({"layout": "celeba"}, "no identity_CelebA.txt"),
+        ({"layout": "celebA-hq"}, "Did you mean"),
+        ({"smallest": 250}, "under 250 pixels"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            prepare(root, tmp_path / "set", workers=1, **options)
+    with pytest.raises(UserError, match="outside it"):
+        prepare(root, root / "set")
+
+
+def test_two_workers_prepare_real_photos(real_data, tmp_path):
+    for person in ("002", "003"):
+        (tmp_path / "raw" / person).mkdir(parents=True)
+        for photo in (real_data / "london" / person).glob("neutral*.jpg"):
+            (tmp_path / "raw" / person / photo.name).write_bytes(photo.read_bytes())
+    prepare(tmp_path / "raw", tmp_path / "set", "london", size=64, workers=2)
+    counts = json.loads((tmp_path / "set" / "report.json").read_text())["splits"]
+    assert counts == {split: {"faces": 3, "people": 1} for split in ("train", "test")}
+
+
+def test_the_faceforensics_protocol_takes_the_same_frames_of_both_videos(tmp_path):
+    greys = torch.arange(0, 240, 4).view(-1, 1, 1, 1).expand(-1, 16, 16, 3).byte().numpy()
+    for name, count in {
+        f"{YOUTUBE}/000.mp4": 60,
+        f"{YOUTUBE}/003.mp4": 30,
+        f"{FAKES}/c23/videos/000_003.mp4": 40,
+    }.items():
+        write_video(tmp_path / "ff" / name, greys[:count])
+    table = pd.read_csv(write_protocol(tmp_path / "ff", tmp_path / "out"))
+    seen = table.map(lambda name: round(read_image(tmp_path / "out" / name).mean() / 4))
+    assert seen["original"].tolist() == seen["swapped"].tolist() == list(range(2, 40, 4))
+    assert set(seen["source"]) == {15}
