@@ -251,6 +251,18 @@ def survey(
     _print(result, f"{describe(result)}\nTables and figures are in {out}.", as_json)
 
 
+@app.command()
+def claims(as_json: Json = False) -> None:
+    """List the papers' claims, each with what the recorded studies say of it."""
+    from minifs.claims import ledger
+
+    rows = ledger()
+    block = (
+        "{paper}: {claim}\n  reported: {reported}\n  measured: {measured}\n  verdict:  {verdict}\n  rerun:    {command}"
+    )
+    _print(rows, "\n\n".join(block.format(**row) for row in rows), as_json)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a stopped job clears up its drafts
     try:

@@ -14,8 +14,9 @@ from minifs.evaluation.avatars import source_scene
 from minifs.evaluation.measure import CONTROLS
 from minifs.evaluation.pipeline import check_restorer, check_smoothing
 from minifs.geometry import Faces
-from minifs.methods import ghost
+from minifs.methods import ghost, load_swapper
 from minifs.methods.restorer import Restored
+from minifs.methods.warp import WarpSwapper
 from minifs.runs import Run, checksum
 from minifs.settings import choose
 from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
@@ -26,6 +27,7 @@ __all__ = ["report", "study"]
 
 SOURCE_PX = 128  # the face that is shrunk
 CONDITIONS = ["adaptive", "static", "restored", "smoothing", *(f"source-{times}x" for times in (3, 5, 7, 9))]
+OTHERS = ["amazingft", "warp"]  # the other one-shot swappers, on the same pairs. "adaptive" is GHOST as it ships
 
 
 @dataclass
@@ -51,8 +53,9 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     if changes:
         raise UserError("The pipeline study trains nothing, so it has no settings to change.")
     choose(ghost.PRESETS, preset)
-    test, shipped = {"test_pairs": pairs_for(preset)}, [Run.open(name).weights() for name in ("ghost", "restorer")]
-    cells = control_cells(test) + [Cell(name, seed, "", test) for name in CONDITIONS for seed in SEEDS]
+    test = {"test_pairs": pairs_for(preset)}
+    shipped = [Run.open(name).weights() for name in ("ghost", "restorer", "amazingft")]
+    cells = control_cells(test) + [Cell(name, seed, "", test) for seed in SEEDS for name in CONDITIONS + OTHERS]
     return Study("pipeline", cells, measure, preset, f"{fingerprint()}-{[checksum(weights) for weights in shipped]}")
 
 
@@ -61,13 +64,19 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     trial, controls = unseen(count, swapper.size, cell.seed)
     if name in CONTROLS:
         return grade(trial, controls[name])
+    if name in OTHERS:
+        return grade(trial, trial.swap(WarpSwapper(swapper.size) if name == "warp" else load_swapper(name)))
     if name == "smoothing":
-        return rows(check_smoothing(trial.sources[0], seconds=min(count / 10, 5)))
+        paths = check_smoothing(trial.sources[0], seconds=min(count / 10, 5))
+        ratio = paths.loc["smoothed", "jitter_percent"] / paths.loc["raw", "jitter_percent"]
+        return pd.concat([rows(paths), rows(pd.DataFrame({"jitter": [ratio]}, ["smoothed_over_raw"]))])
     if name == "restored":  # graded at the swapper's own size, like the rest
         restored = Restored(swapper)
         large = unseen(count, restored.size, cell.seed)[0].swap(restored)
         images = F.adaptive_avg_pool2d(large, swapper.size)
-        return pd.concat([grade(trial, images), rows(check_restorer(restored, trial.sources).add_suffix("_psnr_db"))])
+        psnr = check_restorer(restored, trial.sources)
+        gains = psnr.assign(gain=psnr["restorer"] - psnr["bicubic"]).add_suffix("_db")
+        return pd.concat([grade(trial, images), rows(gains)])
     if name.startswith("source"):
         return grade(trial, trial.swap(Shrunk(swapper, int(name[-2]), swapper.size)))
     return grade(trial, trial.swap(swapper, adaptive=name == "adaptive"))

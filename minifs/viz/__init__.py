@@ -37,6 +37,13 @@ def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float
     return figure
 
 
+def close_up(images: "Tensor", part: str = "eyes") -> "Tensor":
+    """The "eyes" or the "mouth" of aligned crops, as wide strips for `show`."""
+    top, bottom, side = {"eyes": (0.22, 0.42, 0.2), "mouth": (0.6, 0.84, 0.25)}[part]
+    size = images.shape[-1]
+    return images[..., round(top * size) : round(bottom * size), round(side * size) : size - round(side * size)]
+
+
 def save_figure(figure: "Figure", path: str | Path, dpi: int = 110) -> None:
     """Write a figure and close it. It is marked as synthetic, since it may show swaps."""
     import matplotlib.pyplot as plt

@@ -1,0 +1,96 @@
+"""The four papers' hypotheses, results tables and headline figures: (claim, what was reported, how it is checked)."""
+
+from minifs.claims.checks import Check, change, contrast, difference, from_counts, level, untestable
+from minifs.perception.analysis import PAPER_EYES, PAPER_JUDGED_FAKE
+
+NO_VIEWERS = untestable("it needs viewers, and we have none.", "minifs survey EXPORT --codebook FILE --out DIR")
+NO_RIVALS = untestable("it needs the paper's data and its rivals' models.", "minifs evaluate --pairs CSV")
+NOT_BUILT = untestable("the paper dropped this variant, and it is not built.")
+LOSSES, SWAPS = ["em", "gaze", "gaze-finetune", "em-gaze"], ["liae", "ghost", "amazingft"]
+AGAINST_REAL = [(name, "real") for name in ("dfl", "em", "gaze")]
+RETRIEVAL, GAZE, PUPILS, SSIM = "identity_retrieval", "gaze_error_deg", "eye_landmark_percent", "ssim_to_target"
+
+CLAIMS: dict[str, list[tuple[str, str, Check]]] = {
+    "Gaze paper": [
+        ("H1, Table 1, Fig. 2: swaps are more uncanny than real faces", "4.82 against 2.22, p < 0.0002", NO_VIEWERS),
+        ("H2.1, Fig. 6: every loss on the eyes lowers gaze error", "5.98° to 4.71°-4.85°, p < 0.001",
+         contrast(LOSSES, "dfl", below=0)),
+        ("H2.1, graded as the paper does, by the estimator that trained it", "as above",
+         contrast(LOSSES, "dfl", "gaze_error_teacher_deg", below=0)),
+        ("The gaze loss lowers the error", "by 21.2%", contrast(["gaze"], "dfl", below=0)),
+        ("DeepFaceLab's eye and mouth loss lowers the error", "by 18.9%", contrast(["em"], "dfl", below=0)),
+        ("The gaze loss also works when added after pretraining", "4.85°", contrast(["gaze-finetune"], "dfl", below=0)),
+        ("H2.2: the gaze loss beats the pixel loss", "not supported: 4.71° against 4.85°",
+         contrast(["gaze"], "em", below=0)),
+        ("Both losses together beat the pixel loss", "not supported: t(44) = 1.603, p = 0.116",
+         contrast(["em-gaze"], "em", below=0)),
+        ("The mouth pays for the gaze loss", "viewers name the mouth 13 points more often",
+         difference("gaze", "mouth_psnr_db", "gaze", ["dfl"], below=0)),
+        ("Better gaze weakens detection by gaze", "predicted, not measured",
+         difference("gaze", "gaze_detector_auc", "gaze", ["dfl"], below=0)),
+        ("H3.1, Fig. 7: viewers spot fewer swaps with the gaze loss", "not supported: 70.67% for both", NO_VIEWERS),
+        ("Fig. 7: every swap is judged fake more often than real clips", "p < 0.001",
+         from_counts(PAPER_JUDGED_FAKE, AGAINST_REAL, 0.001)),
+        ("Table 2: how often the eyes are named differs between conditions", "H = 16.27, p < 0.001",
+         from_counts(PAPER_EYES, [("all", "all")], 0.001)),
+        ("Table 2: each swap differs from real clips in naming the eyes", "p < 0.001",
+         from_counts(PAPER_EYES, AGAINST_REAL, 0.001)),
+        ("H3.2: the gaze loss makes the eyes significantly less of a clue", "71.23% to 62.94%, p = 0.13",
+         from_counts(PAPER_EYES, [("gaze", "dfl")], 0.05)),
+        ("H3.3, Table 3: the gaze loss makes swaps less uncanny", "not supported: 4.02 against 4.08", NO_VIEWERS),
+    ],
+    "GHOST": [
+        ("Table 1: the U-Net is the best attribute encoder", "best on three metrics",
+         difference("ghost", "true_swap_psnr_db", "unet", ["linknet", "resnet"], above=0)),
+        ("LinkNet carries identity better than the U-Net", "in its prose",
+         difference("ghost", RETRIEVAL, "linknet", ["unet"], above=0)),
+        ("Table 2: two AAD blocks are best", "best on three metrics",
+         difference("ghost", "true_swap_psnr_db", "unet", ["1-block", "3-blocks"], above=0)),
+        ("Distillation helps the one-block model", "in its prose",
+         difference("ghost", "true_swap_psnr_db", "1-block-distilled", ["1-block"], above=0)),
+        ("Eq. 4, other pictures of one person, beats Eq. 1", "in its prose",
+         difference("ghost", "true_swap_psnr_db", "unet", ["eq-1"], above=0)),
+        ("Table 6: the eye loss improves gaze", "by 45%", change("ghost", PUPILS, "eye-heatmaps", "no-eye-loss", below=0)),
+        ("Table 6: the eye loss improves identity retrieval", "by 2%",
+         difference("ghost", RETRIEVAL, "eye-heatmaps", ["no-eye-loss"], above=0)),
+        ("Heatmaps are the best of four eye losses", "in its prose",
+         difference("ghost", GAZE, "eye-heatmaps", ["eye-gaze", "eye-pixels", "eye-critic"], below=0)),
+        ("Table 7: adaptive blending carries the source's shape better", "in a table",
+         difference("pipeline", "shape_distance_mm", "adaptive", ["static"], below=0)),
+        ("Smoothing steadies the crop", "in its prose", level("pipeline", "smoothed_over_raw_jitter", ["smoothing"], below=1)),
+        ("Fig. 5: the restorer recovers detail", "in pictures",
+         level("pipeline", "degraded_gain_db", ["restored"], above=0)),
+        ("Fig. 10: a small source weakens the identity", "in pictures",
+         difference("pipeline", "identity_to_source", "source-9x", ["source-3x"], below=0)),
+        ("Tables 3 and 4: it leads other methods on FaceForensics++", "retrieval 90.61, shape 0.64, eyes 2.02", NO_RIVALS),
+        ("Table 5: speed at 1080p", "12 frames/s on a V100", untestable("it needs a V100.", "python benchmarks/run.py")),
+        ("Averaged recognisers, AdaConv, attention and three identity losses add nothing", "in its prose", NOT_BUILT),
+    ],
+    "Forensics paper": [
+        ("Table 2: an altered face has lower entropy", "in three frames",
+         level("forensics", "entropy_change_bits", SWAPS, below=0)),
+        ("Table 2, on its own kind of fake: a re-enacted face has lower entropy", "in three frames",
+         level("forensics", "entropy_change_bits", ["reenactment"], below=0)),
+        ("The fall in entropy is more than blur gives", "not tested",
+         difference("forensics", "entropy_change_bits", "ghost", ["blurred"], below=0)),
+        ("Table 1: a re-enactment changes the emotions read, beyond what compression does", "a clear MSE; no control",
+         difference("forensics", "emotion_disagreement", "reenactment", ["compressed"], above=0)),
+        ("A swap changes the emotions read, beyond what compression does", "not tested",
+         difference("forensics", "emotion_disagreement", "ghost", ["compressed"], above=0)),
+    ],
+    "AmazingFT": [
+        ("Table 1: it leads five other methods on five metrics", "SSIM 0.84, FID 28.45", NO_RIVALS),
+        ("Table 1's SSIM ranks swappers: the model beats doing nothing", "not tested",
+         difference("pipeline", SSIM, "amazingft", ["no swap"], above=0)),
+        ("Table 2: viewers rate it highest", "4.06 to 4.33 of 5", NO_VIEWERS),
+        ("Table 3: the GAN lowers FID", "30.63 to 28.45", difference("amazingft", "fid_builtin", "full", ["no-gan"], below=0)),
+        ("Table 3: the GAN raises SSIM", "0.81 to 0.84", difference("amazingft", SSIM, "full", ["no-gan"], above=0)),
+        ("Table 3: the transformer raises SSIM", "0.80 to 0.84",
+         difference("amazingft", SSIM, "full", ["no-transformer"], above=0)),
+        ("Table 3: the transformer keeps expression better", "27.33 to 25.44",
+         difference("amazingft", "expression_distance", "full", ["no-transformer"], below=0)),
+        ("Table 4: several scales beat one", "SSIM 0.83 to 0.84", difference("amazingft", SSIM, "full", ["1-scale"], above=0)),
+        ("Table 5: four scales are best", "SSIM 0.84 against 0.78-0.82",
+         difference("amazingft", SSIM, "full", [f"{n}-scales" for n in (2, 3, 5, 6)], above=0)),
+    ],
+}  # fmt: skip
