@@ -30,5 +30,5 @@ for name in sys.argv[3:] or ("liae-start", "liae"):
     if name == "liae-start":
         run = train(runs / name, everyone(), pretrain=True, condition="em", batch=8, steps=8000, decay_steps=8000)
     else:
-        run = train(runs / name, steps=9000, decay_steps=9000, each=1500)
+        run = train(runs / name, each=1500)
     run.export(name, f"python data_scripts/train_liae.py DATA RUNS {name}")

@@ -23,6 +23,8 @@ MARGIN = 1.125
 STAGES = {
     "ghost": [
         {"steps": 6000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
+        {"steps": 2000, "decay_steps": 2000, "width": 12, "second_stage": 0, "adversarial": 0, "attribute": 0}
+        | {"rate": 1.2e-3, "warp": 0.02, "late_identity": 15, "eye_gaze": 0.8, "seed": 1},
     ],
     "amazingft": [
         {"steps": 4500, "decay_steps": 4500, "identity": 0.6, "correspondence": 4, "adversarial": 0},

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.func import functional_call
 
@@ -139,7 +138,9 @@ class LIAERecipe(Recipe):
             self.warp, self.em_weight = BEST_WARP * self.warp, BEST_EM * self.em_weight
             with torch.no_grad():
                 sample = source.faces(torch.linspace(0, len(source) - 1, 64).long(), settings.size)
-                self.who = F.normalize(self.experts.identity(sample.images)).mean(0)
+                vectors = self.experts.identity(sample.images)
+            self.who = vectors.mean(0)
+            self.near_enough = float(identity_loss(vectors, self.who).quantile(0.9))
         if settings.pretrain and settings.dfl_pretraining:
             self.warp = 0.0
             self.network.inter_ab.requires_grad_(False)
@@ -220,11 +221,14 @@ class LIAERecipe(Recipe):
         """
         frozen = {name: weight.detach() for name, weight in self.network.image_decoder.named_parameters()}
         swap = self.fast(functional_call, self.network.image_decoder, frozen, torch.cat([ab, ab], 1))
-        gain = (target * face).sum((2, 3), keepdim=True) / (swap.detach() * face + 1e-6).sum((2, 3), keepdim=True)
+        # In the target's colours, as blending will make it. Were the gain detached, the colours would drift for ever.
+        gain = (target * face).sum((2, 3), keepdim=True) / (swap * face + 1e-6).sum((2, 3), keepdim=True)
         swap = target.lerp(gain * swap, face)
+        # Pushed nearer the source's mean than their own pictures are, the swap would lose its expression.
+        too_far = identity_loss(self.fast(self.experts.identity, swap), self.who.to(swap)) - self.near_enough
         return {
             "swap_gaze": SWAP_GAZE * gaze_error(gaze, self.fast(self.experts.gaze, swap)),
-            "swap_identity": SWAP_IDENTITY * identity_loss(self.fast(self.experts.identity, swap), self.who.to(swap)),
+            "swap_identity": SWAP_IDENTITY * too_far.clamp(min=0),
         }
 
     def preview(self) -> Tensor:
