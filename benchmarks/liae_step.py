@@ -43,10 +43,11 @@ class PlainRecipe(LIAERecipe):
 
 class TextbookRecipe(PlainRecipe):
     def fast(self, network: Any, *inputs: Any) -> Any:
-        source, target = map(network.encoder, inputs)
+        source, target = map(network.encoder, inputs[:2])
         ab = network.inter_ab(source)
         codes = torch.cat([ab, ab], 1), torch.cat([network.inter_b(target), network.inter_ab(target)], 1)
-        return [torch.cat([decode(code) for code in codes]) for decode in (network.image_decoder, network.mask_decoder)]
+        decoders = network.image_decoder, network.mask_decoder
+        return *(torch.cat([decode(code) for code in codes]) for decode in decoders), ab
 
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         with mock.patch.object(reconstruction, "local_mean", convolved_mean):

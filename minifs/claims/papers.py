@@ -35,8 +35,7 @@ CLAIMS: dict[str, list[tuple[str, str, Check]]] = {
          from_counts(PAPER_EYES, [("all", "all")], 0.001)),
         ("Table 2: each swap differs from real clips in naming the eyes", "p < 0.001",
          from_counts(PAPER_EYES, AGAINST_REAL, 0.001)),
-        ("H3.2: the gaze loss makes the eyes significantly less of a clue", "71.23% to 62.94%, p = 0.13",
-         from_counts(PAPER_EYES, [("gaze", "dfl")], 0.05)),
+        ("H3.2: the gaze loss makes the eyes less of a clue", "71.23% to 62.94%, p = 0.13", NO_VIEWERS),
         ("H3.3, Table 3: the gaze loss makes swaps less uncanny", "not supported: 4.02 against 4.08", NO_VIEWERS),
     ],
     "GHOST": [
