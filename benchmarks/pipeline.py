@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from minifs.avatars import portraits, random_scene, render, talking_clip
-from minifs.demo import TARGET
+from minifs.avatars import Scene, portraits, random_scene, render, talking_clip
+from minifs.demo import SOURCE, TARGET
 from minifs.geometry import to_uint8
 from minifs.media.images import write_image
 from minifs.media.video import Video, rewrite_video, write_video
@@ -52,12 +52,18 @@ def help_text(folder: Path) -> tuple[float, float, dict[str, float]]:
     return 1000 / ms["help"], 1, ms
 
 
+def source(folder: Path) -> Path:
+    write_image(folder / "source.jpg", to_uint8(portraits([Scene(SOURCE)], 512)[0].images[0]))
+    return folder / "source.jpg"
+
+
 def photo(folder: Path) -> tuple[float, float, dict[str, float]]:
     portrait = to_uint8(portraits([random_scene(TARGET, 0)], 512)[0].images[0])
     write_image(
         folder / "photo.jpg", np.pad(portrait.repeat(4, 0).repeat(4, 1), ((476, 476), (976, 976), (0, 0)), "edge")
     )
-    ms = median_ms(3, swap=command("swap", folder / "photo.jpg", "--model", "liae", "--out", folder / "swap.jpg"))
+    files = "--source", source(folder), "--out", folder / "swap.jpg"
+    ms = median_ms(3, swap=command("swap", folder / "photo.jpg", "--model", "ghost", *files))
     return 5000 / ms["swap"], 1, ms
 
 
@@ -65,11 +71,11 @@ def video(folder: Path) -> tuple[float, float, dict[str, float]]:
     frames = to_uint8(portraits(talking_clip(TARGET, 3), 270)[0].images)
     wide = (np.pad(frame.repeat(4, 0).repeat(4, 1), ((0, 0), (420, 420), (0, 0)), "edge") for frame in frames)
     write_video(folder / "clip.mp4", wide)
-    clip, swapper = Video(folder / "clip.mp4"), load_swapper("liae")
+    clip, swapper, giver = Video(folder / "clip.mp4"), load_swapper("ghost"), source(folder)
     ms = median_ms(
         3,
         copy=lambda: rewrite_video(folder / "copy.mp4", clip, clip),
-        swap=lambda: swap_file(clip.path, swapper, folder / "swap.mp4"),
+        swap=lambda: swap_file(clip.path, swapper, folder / "swap.mp4", source=giver),
     )
     return ms["copy"] / ms["swap"], 0.5, ms
 
