@@ -100,6 +100,36 @@ def test_a_slice_of_the_gaze_study_runs_and_resumes(answer, tmp_path):
     assert pd.read_csv("study/contrasts.csv")["df"].tolist() == [1] * 4 and is_marked("study/gaze-error.png")
 
 
+@pytest.mark.parametrize("method", ["ghost", "amazingft"])
+def test_a_one_shot_model_trains_on_a_folder_and_swaps_with_a_restorer(answer, files, method):
+    answer("avatars --out people --people 3 --each 2 --size 128")
+    for name in method, "restorer":
+        assert answer(f"train {name} --data people --out my-{name} --preset smoke")["steps"] == 3
+    assert answer(f"swap target.png --model my-{method} --restorer my-restorer --source source.png --out a.png")[
+        "swapped"
+    ]
+    answer(f"swap target.png --model {method} --source source.png --out b.png")
+    assert answer("evaluate target.png b.png --source source.png")["nearer_source"] == 1
+    assert answer("detect b.png")["marked"] and not answer("detect target.png")["marked"]
+
+
+@pytest.mark.parametrize(
+    ("study", "condition", "metric"),
+    [
+        ("ghost", "eye-gaze", "gaze_error_deg"),
+        ("ghost", "1-block-distilled", "identity_retrieval"),
+        ("amazingft", "no-transformer", "attention_error_percent"),
+        ("pipeline", "restored", "degraded_gain_db"),
+        ("forensics", "reenactment", "emotion_disagreement"),
+        ("detector", "without-warp", "auc_warp"),
+    ],
+)
+def test_a_slice_of_each_study_runs(answer, study, condition, metric):
+    answer(f"ablate {study} --out study --preset smoke --workers 1 --condition {condition} --seed 1")
+    table = pd.read_csv("study/results.csv").set_index(["condition", "metric"])
+    assert np.isfinite(table.loc[(condition, metric), "value"]) and is_marked("study/means.png")
+
+
 def test_demo(answer, tmp_path):
     means = answer("demo --out tour")
     assert means["swap"]["gaze_error_truth_deg"] < means["constant gaze"]["gaze_error_truth_deg"] / 2
@@ -118,6 +148,13 @@ def test_demo(answer, tmp_path):
         ("swap target.png --model liae --out target.png", "would overwrite the input"),
         ("swap target.png --model liae --source source.png --out a.png", "takes no source"),
         ("swap target.png --model liae --out a.png --fast", "--fast"),
+        ("swap target.png --model ghost --out a.png", "--source IMAGE"),
+        ("swap target.png --model ghost --source blank.png --out a.png", "No face was found in blank.png"),
+        ("swap target.png --model ghost --source source.png --person source.png --out a.png", "none that looks like"),
+        ("swap target.png --model warp --source source.png --source target.png --out a.png", "With 2 sources"),
+        ("swap target.png --model restorer --out a.png", "does not swap faces"),
+        ("train ghost --out run --source source.png", "take --data"),
+        ("detect blank.png --out report", "No face was found in blank.png"),
         ("train lia --out run", "Did you mean 'liae'"),
         ("train liae --out run --set stpes=2", "Did you mean 'steps'"),
         ("train liae --out run --set out=2", "no setting 'out'"),

@@ -96,6 +96,25 @@ def test_the_losses_on_the_swap_never_teach_the_decoder(pair):
     assert all(weight.grad.any() for weight in network.encoder.parameters())
 
 
+def test_the_losses_on_the_swap_leave_its_colours_and_a_good_likeness_alone(pair):
+    class Tint(torch.nn.Module):
+        def forward(self, code):
+            return batch["images"][:2] * code[:, :3]
+
+    trainer = Trainer(recipe(pair, condition="best"))
+    batch, model, tint = trainer.batch(0), trainer.recipe, torch.rand(2, 3, 1, 1).add(0.5).requires_grad_()
+    model.network.image_decoder, model.dtype, target = (
+        Tint(),
+        torch.float32,
+        [batch[k][2:] for k in ("images", "face", "gaze")],
+    )
+    model.near_enough = 0
+    sum(loss.sum() for loss in model.swap_losses(tint, *target).values()).backward()
+    assert tint.grad.abs().max() < 1e-4  # blending would undo any tint, so a push on it would never end
+    model.near_enough = 1
+    assert not model.swap_losses(tint, *target)["swap_identity"].any()
+
+
 @pytest.mark.parametrize(("first", "second"), [("dfl", "best"), ("best", "gaze")])
 def test_a_finished_run_is_fine_tuned_under_another_condition(tmp_path, pair, first, second):
     done = fit(recipe(pair, condition=first), tmp_path / "a")

@@ -105,7 +105,7 @@ def test_sound_stays_in_step(tmp_path, name, codec, sound, rate, start, suffix):
     assert click_time(out) == pytest.approx(CLICK, abs=0.04)
     assert is_marked(out) and not is_marked(path)
     with av.open(str(out)) as container:
-        assert suffix != ".mp4" or container.streams.audio[0].codec.canonical_name in ("aac", "mp3")
+        assert suffix != ".mp4" or container.streams.audio[0].codec_context.codec.canonical_name in ("aac", "mp3")
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])

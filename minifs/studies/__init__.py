@@ -78,7 +78,8 @@ def ablate(
     grid = module.study(preset, changes)
     for condition in conditions or []:
         grid.select(condition=[condition], pair=pairs)  # refuses a variant on a pair that it does not have
-    conditions = [*CONTROLS, *conditions] if conditions else None
+    controls = {cell.condition for cell in grid.cells} & set(CONTROLS)
+    conditions = [*controls, *conditions] if conditions else None
     chosen = {"conditions": conditions, "pairs": pairs, "seeds": seeds, "workers": workers, "slurm": slurm}
     table = runner.run(grid, out, command=command, **chosen)  # type: ignore[arg-type]
     module.report(table, Path(out).expanduser())
