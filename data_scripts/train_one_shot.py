@@ -25,9 +25,20 @@ STAGES = {
         {"steps": 6000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
         {"steps": 2000, "decay_steps": 2000, "width": 12, "second_stage": 0, "adversarial": 0, "attribute": 0}
         | {"rate": 1.2e-3, "warp": 0.02, "late_identity": 15, "eye_gaze": 0.8, "seed": 1},
+        {"steps": 1000, "decay_steps": 1000, "width": 12, "second_stage": 0, "adversarial": 0, "attribute": 0}
+        | {"rate": 7e-4, "warp": 0.04, "late_identity": 24, "eye_heatmaps": 0, "seed": 2},
     ],
     "amazingft": [
-        {"steps": 4500, "decay_steps": 4500, "identity": 0.6, "correspondence": 4, "adversarial": 0},
+        {"steps": 4500, "decay_steps": 4500, "identity": 0.6, "hue": 0, "correspondence": 4, "adversarial": 0},
+        {
+            "steps": 1200,
+            "decay_steps": 1200,
+            "correspondence": 4,
+            "adversarial": 0,
+            "rate": 1e-3,
+            "warp": 0.04,
+            "seed": 1,
+        },
     ],
     "restorer": [{"steps": 2000, "decay_steps": 2000}],
 }

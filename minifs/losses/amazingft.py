@@ -21,6 +21,12 @@ def contextual_loss(maps: Tensor, reference: Tensor, bandwidth: float = 0.5) -> 
     return -affinity.amax(1).mean(1).log()
 
 
+def hue_loss(images: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
+    """Not in the paper: a face may be darker or lighter than the target's anywhere, but not of another colour."""
+    shares, wanted = ((x + 0.03) / (x + 0.03).sum(1, keepdim=True) for x in (images, reference))
+    return ((shares - wanted).abs() * masks).mean((1, 2, 3))
+
+
 def attended(matrix: Tensor, points: Tensor) -> Tensor:
     """Where on the source the target's points (N, P, 2) look, on average, under a correspondence (N, L, L)."""
     grid = round(matrix.shape[-1] ** 0.5)

@@ -14,7 +14,7 @@ from minifs.experts import Experts
 from minifs.faces.masks import COVERS
 from minifs.geometry import Faces
 from minifs.losses.adversarial import logistic
-from minifs.losses.amazingft import contextual_loss, correspondence_loss
+from minifs.losses.amazingft import contextual_loss, correspondence_loss, hue_loss
 from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import face_loss, perceptual_loss
 from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
@@ -48,6 +48,7 @@ class AmazingFTSettings(CrowdSettings):
     # Not in the paper
     face: float = between(0.0, 0)  # DSSIM and L1 in the face, for pairs of one person
     identity: float = between(0.0, 0)  # GHOST's Eq. 3
+    hue: float = between(0.0, 0)  # without it, that loss paints purple and green blotches
     correspondence: float = between(0.0, 0)  # landmarks teach the attention
     warp: float = between(0.0, 0, 0.5)  # the target's face is bent before it is described, as in LIAE
 
@@ -66,7 +67,7 @@ class AmazingFTSettings(CrowdSettings):
 
 LAPTOP = AmazingFTSettings(
     batch=8, steps=1400, rate=2e-3, warmup_steps=50, decay_steps=1400, growth_steps=60,
-    same=0.75, adversarial=0.03, face=3, identity=0.4, correspondence=2, warp=0.06,
+    same=0.75, adversarial=0.03, face=3, identity=0.3, hue=20, correspondence=2, warp=0.06,
 )  # fmt: skip
 PRESETS = {
     "smoke": replace(
@@ -186,6 +187,8 @@ class AmazingFTRecipe(CrowdRecipe):
         if s.identity:
             seen = geometry.warp(result, batch["glance"], s.size), source.images
             losses["identity"] = s.identity * identity_loss(*(self.fast(self.experts.identity, x) for x in seen))
+        if s.hue:
+            losses["hue"] = s.hue * hue_loss(result, target.images, parsed.hole[:n])
         if s.correspondence and s.attend:
             losses["correspondence"] = s.correspondence * correspondence_loss(
                 matrix, target.landmarks, source.landmarks

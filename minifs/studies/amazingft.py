@@ -21,7 +21,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
     "no-transformer": {"attend": False},
     "1-scale": {"scales": 1},  # the paper's "no multi-scale"
     **{f"{scales}-scales": {"scales": scales} for scales in (2, 3, 5, 6)},
-    "paper-losses": {"adversarial": 0.2, "face": 0, "identity": 0, "correspondence": 0, "warp": 0},
+    "paper-losses": {"adversarial": 0.2, "face": 0, "identity": 0, "hue": 0, "correspondence": 0, "warp": 0},
 }
 
 
