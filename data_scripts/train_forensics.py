@@ -58,12 +58,12 @@ def detector():
         real = real_faces()
         # Each photo is swapped three times over, with other sources and other cameras.
         order = torch.cat([torch.from_numpy(rng.permutation(len(real))) for _ in range(3)])
-        scenes = [random_scene(person, 0, 2) for person in TRAIN_PEOPLE[:800]]
+        scenes = [random_scene(person, 0, 2) for person in TRAIN_PEOPLE[:600]]
         groups = [lambda i=i: real[i] for i in order.split(6)]
         groups += [lambda n=n: fakes.pictures(scenes[n : n + 6]) for n in range(0, len(scenes), 6)]
         originals = (groups[n]() for n in rng.permutation(len(groups)))  # so real and rendered faces swap both ways
         fakes.write_examples(folder, originals, experts)
-    run = network.train(runs / "detector", FaceSet(folder), batch=12, steps=4000, decay_steps=4000)
+    run = network.train(runs / "detector", FaceSet(folder), batch=12, steps=2200, decay_steps=2200)
     run.export("detector", "python data_scripts/train_forensics.py LONDON RUNS detector")
 
 

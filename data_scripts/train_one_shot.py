@@ -19,28 +19,21 @@ from minifs.geometry import zoom
 
 data, runs = map(Path, sys.argv[1:3])
 MARGIN = 1.125
-# The first stage is the long one, so it leaves out the dear losses.
+# The discriminators and GHOST's Eq. 2 are left out: on a CPU they cost more steps than they are worth.
+GHOST, AMAZINGFT = {"width": 12, "adversarial": 0, "attribute": 0}, {"correspondence": 4, "adversarial": 0}
+LATE = GHOST | {"second_stage": 0}
 STAGES = {
     "ghost": [
-        {"steps": 6000, "decay_steps": 14_000, "width": 12, "second_stage": 10_000, "adversarial": 0, "attribute": 0},
-        {"steps": 2000, "decay_steps": 2000, "width": 12, "second_stage": 0, "adversarial": 0, "attribute": 0}
-        | {"rate": 1.2e-3, "warp": 0.02, "late_identity": 15, "eye_gaze": 0.8, "seed": 1},
-        {"steps": 1000, "decay_steps": 1000, "width": 12, "second_stage": 0, "adversarial": 0, "attribute": 0}
-        | {"rate": 7e-4, "warp": 0.04, "late_identity": 24, "eye_heatmaps": 0, "seed": 2},
+        GHOST | {"steps": 6000, "decay_steps": 14_000, "second_stage": 10_000},
+        LATE | {"steps": 2000, "rate": 1.2e-3, "warp": 0.02, "late_identity": 15, "eye_gaze": 0.8},
+        LATE | {"steps": 1000, "rate": 7e-4, "warp": 0.04, "late_identity": 24, "eye_heatmaps": 0},
     ],
     "amazingft": [
-        {"steps": 4500, "decay_steps": 4500, "identity": 0.6, "hue": 0, "correspondence": 4, "adversarial": 0},
-        {
-            "steps": 1200,
-            "decay_steps": 1200,
-            "correspondence": 4,
-            "adversarial": 0,
-            "rate": 1e-3,
-            "warp": 0.04,
-            "seed": 1,
-        },
+        AMAZINGFT | {"steps": 4500, "identity": 0.6, "hue": 0},
+        AMAZINGFT | {"steps": 1200, "rate": 1e-3, "warp": 0.04},
+        AMAZINGFT | {"steps": 600, "rate": 5e-4, "warp": 0.04, "identity": 0.45, "growth_steps": 0},
     ],
-    "restorer": [{"steps": 2000, "decay_steps": 2000}],
+    "restorer": [{"steps": 2000}],
 }
 
 
@@ -65,6 +58,7 @@ def crowd(size, people, each):
 for name in sys.argv[3:] or STAGES:
     faces, init = crowd(128, 1000, 2) if name == "restorer" else crowd(64, 4000, 4), ""
     for stage, settings in enumerate(STAGES[name], 1):
+        settings = {"decay_steps": settings["steps"], "seed": stage - 1} | settings
         run = import_module(f"minifs.methods.{name}").train(runs / f"{name}-{stage}", faces, init=init, **settings)
         init = str(run.folder)
     run.export(name, f"python data_scripts/train_one_shot.py DATA RUNS {name}")
