@@ -33,7 +33,7 @@ STAGES = {
         AMAZINGFT | {"steps": 1200, "rate": 1e-3, "warp": 0.04},
         AMAZINGFT | {"steps": 600, "rate": 5e-4, "warp": 0.04, "identity": 0.45, "growth_steps": 0},
     ],
-    "restorer": [{"steps": 2000}],
+    "restorer": [{"steps": 2000}, {"steps": 3000, "rate": 1.5e-3}],
 }
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from minifs.experts import Experts
 
 # The least cosine between two pictures of one person. GHOST takes 0.15, which strangers often reach.
-SAME_PERSON = 0.4
+SAME_PERSON = 0.5
 MEMORY = 0.9  # a track's vector is a running mean, so that a turn of the head or a hand does not lose the person
 
 
