@@ -156,7 +156,7 @@ def swap_file(
     report = Report(str(out))
     with whole_output(out, inputs, folder=target.is_dir()) as draft:
         with torch.no_grad():
-            codes = [swapper.encode(face) for face in [first_face(s, swapper.size, experts) for s in sources] or [None]]
+            codes = [swapper.encode(first_face(s, swapper.size, experts)) for s in sources] or [swapper.encode(None)]
         references = Faces.cat([first_face(path, 112, experts) for path in people]) if people else None
 
         def swap_one(file: Path, place: Path) -> None:

@@ -96,7 +96,7 @@ def videos(root: Path, part: str) -> list[Path]:
 
 def faceforensics(root: Path) -> list[Item]:
     """The YouTube originals, split as its `splits/*.json` lists of pairs say."""
-    splits = {}
+    splits: dict[str, str] = {}
     for split in SPLITS:
         with naming(find(root, f"splits/{split}.json"), "read") as path:
             splits |= {name: split for pair in json.loads(path.read_bytes()) for name in pair}

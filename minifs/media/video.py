@@ -212,7 +212,7 @@ def _write(path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video
         sounds = add_sounds(output, lambda: open_video(like.path), like.origin) if like else []
         count = 0
         for packet in heapq.merge(pictures, *sounds, key=lambda p: (p.pts or 0) * p.time_base):
-            count += packet.stream.type == "video"
+            count += packet.stream in output.streams.video
             output.mux(packet)
     return count
 

@@ -1,5 +1,6 @@
 """One file for each method: its settings, its recipe and its swapper."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,11 @@ def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: 
     swapper: Swapper = warp.WarpSwapper()
     if model != "warp":
         run = Run.open(model)
-        kinds = {"liae": liae.LIAESwapper, "ghost": ghost.GHOSTSwapper, "amazingft": amazingft.AmazingFTSwapper}
+        kinds: dict[str, Callable[..., Swapper]] = {
+            "liae": liae.LIAESwapper,
+            "ghost": ghost.GHOSTSwapper,
+            "amazingft": amazingft.AmazingFTSwapper,
+        }
         if run.method not in kinds:
             raise UserError(f"{model} is a run of {run.method}, which does not swap faces.")
         swapper = kinds[run.method](run, experts)

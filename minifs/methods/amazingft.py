@@ -176,7 +176,7 @@ class AmazingFTRecipe(CrowdRecipe):
         inner, source_inner = (
             self.fast(self.experts.features, x) for x in (result * parsed.hole[:n], parsed.inner[n:])
         )
-        losses["contextual"] = s.contextual * sum(map(contextual_loss, inner[-2:], source_inner[-2:]))
+        losses["contextual"] = s.contextual * torch.add(*map(contextual_loss, inner[-2:], source_inner[-2:]))
         if s.adversarial:
             losses["adversarial"] = s.adversarial * logistic(self.scores(pictures), True)
         if s.face:

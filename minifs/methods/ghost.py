@@ -103,7 +103,9 @@ def veiled(target: Faces) -> Tensor:
     blur = F.interpolate(F.adaptive_avg_pool2d(images, 8), size, mode="bilinear")
     beard = geometry.soft_hull(landmarks[:, [*range(1, 16), 30]], size, 0.04, 0.03)
     kept = [geometry.soft_hull(landmarks[:, part], size, 0.012, 0.008) for part in (LEFT_EYE, RIGHT_EYE, INNER_LIPS)]
-    return images.lerp(blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - sum(kept)).clamp(min=0))
+    return images.lerp(
+        blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - torch.stack(kept).sum(0)).clamp(min=0)
+    )
 
 
 class GHOSTRecipe(CrowdRecipe):

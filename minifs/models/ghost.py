@@ -61,7 +61,7 @@ class ResNet(nn.Module):
         return maps[::-1]
 
 
-ENCODERS = {"unet": UNet, "linknet": lambda widths: UNet(widths, add=True), "resnet": ResNet}
+ENCODERS = ("unet", "linknet", "resnet")
 
 
 class AAD(nn.Module):
@@ -141,7 +141,7 @@ class AEINet(nn.Module):
     ) -> None:
         super().__init__()
         widths = [min(width * 2**level, widest) for level in range(size.bit_length() - 2)]
-        self.encoder = ENCODERS[encoder](widths)  # type: ignore[operator]
+        self.encoder: UNet | ResNet = ResNet(widths) if encoder == "resnet" else UNet(widths, add=encoder == "linknet")
         outputs = [min(2 * width, widest) for width in widths[::-1]] + [3]
         self.generator = Generator(identity, self.encoder.channels, outputs, blocks)
 
