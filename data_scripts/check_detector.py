@@ -33,8 +33,9 @@ photos = [file for who in london.people(data / "london", "test") for file in sor
 counts = confusion().to_numpy()
 print(f"Emotions of avatars: {counts.trace()} of {counts.sum()} right")
 read = emotion.emotions(torch.cat([next(main_faces(file, 128, experts)).images for file in photos]), experts)
-right = read == [emotion.NAMES.index("happiness" if "smiling" in file.name else "neutral") for file in photos]
-print(f"London, happiness or neutral among seven: {right.sum()} of {len(right)} right")
+names, smiling = np.array(emotion.NAMES)[read], np.array(["smiling" in file.name for file in photos])
+print(f"London, smiling or not: {((names == 'happiness') == smiling).sum()} of {len(photos)} right;", end=" ")
+print(f"by name, among seven: {(names == np.where(smiling, 'happiness', 'neutral')).sum()}")
 
 
 def report(name, pictures):
@@ -50,8 +51,8 @@ def report(name, pictures):
 
 def swaps(name):
     swapper, fronts = swapper_for(name, experts), [file for file in photos if file.name == "neutral_front.jpg"]
-    for n, file in enumerate(photos[::2]):
-        source = fronts[(n // 3 + 1 + n % 3) % len(fronts)] if swapper.one_shot else None
+    for n, file in enumerate(photos[::3]):
+        source = fronts[(n // 2 + 1 + n % 2) % len(fronts)] if swapper.one_shot else None
         swap_file(file, swapper, folder / "swap.png", source=source, label=False, experts=experts)
         yield read_image(folder / "swap.png")
 

@@ -63,7 +63,7 @@ def detector():
         groups += [lambda n=n: fakes.pictures(scenes[n : n + 6]) for n in range(0, len(scenes), 6)]
         originals = (groups[n]() for n in rng.permutation(len(groups)))  # so real and rendered faces swap both ways
         fakes.write_examples(folder, originals, experts)
-    run = network.train(runs / "detector", FaceSet(folder), batch=12, steps=2200, decay_steps=2200)
+    run = network.train(runs / "detector", FaceSet(folder), batch=12, steps=2400, decay_steps=2400)
     run.export("detector", "python data_scripts/train_forensics.py LONDON RUNS detector")
 
 

@@ -76,6 +76,19 @@ def as_filmed(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor
     return to_tensor(np.stack(frames))
 
 
+def as_streamed(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor:
+    """Some become small, hazy faces in a hard-squeezed video. Such codecs wipe skin smooth, much as a swap does."""
+
+    def squeeze(frame: np.ndarray) -> np.ndarray:
+        side, contrast = int(rng.integers(48, 112)), rng.uniform(0.35, 1)
+        small = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
+        hazy = cv2.convertScaleAbs(small, alpha=contrast, beta=(1 - contrast) * rng.uniform(40, 140))
+        _, file = cv2.imencode(".webp", hazy, [cv2.IMWRITE_WEBP_QUALITY, int(rng.integers(20, 95))])  # a video codec
+        return cv2.resize(np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR)), frame.shape[1::-1])
+
+    return to_tensor(np.stack([squeeze(frame) if rng.uniform() < chance else frame for frame in to_uint8(images)]))
+
+
 def write_examples(
     folder: Path, originals: Iterable[Faces], experts: Experts, methods: Sequence[str] = ONE_SHOT
 ) -> FaceSet:

@@ -27,6 +27,9 @@ from minifs.runs import Run, checksum
 from minifs.settings import Settings, between, choose, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded
 
+# Half of what it learns from is fake, but most pictures are real. One too poor to tell should not be accused.
+PRIOR = -2.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorSettings(Settings):
@@ -71,8 +74,8 @@ class DetectorRecipe(Recipe):
     def prepare(self, batch: Batch) -> Batch:
         """A picture and its swap are spoilt alike, so that only the swap tells them apart."""
         sides = [self.examples.faces(index, fakes.SIZE, batch["jitter"].cpu()) for index in batch["index"].cpu().T]
-        seed = batch["seed"].tolist()
-        images = torch.cat([fakes.as_filmed(side.images, np.random.default_rng(seed), 0.6) for side in sides])
+        twins = zip(sides, (np.random.default_rng(batch["seed"].tolist()) for _ in sides), strict=True)
+        images = torch.cat([fakes.as_streamed(fakes.as_filmed(s.images, rng, 0.45), rng, 0.35) for s, rng in twins])
         altered = F.avg_pool2d(face_mask(sides[1].landmarks, fakes.SIZE // 4), 4)
         return {"images": images.to(self.device), "altered": torch.cat([0 * altered, altered]).to(self.device)}
 
@@ -132,4 +135,4 @@ class ImageScorer:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        return torch.cat([log_odds(self.network(part.to(self.device))).cpu() for part in images.split(32)])
+        return PRIOR + torch.cat([log_odds(self.network(part.to(self.device))).cpu() for part in images.split(32)])

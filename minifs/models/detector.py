@@ -25,8 +25,9 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The log-odds that each place was altered: (N, 1, S/16, S/16)."""
         light = (images + 0.1).log()  # so that dark skin shows as much texture as pale
-        fine = light - F.avg_pool2d(light, 3, 1, 1, count_include_pad=False)
-        x = self.layers(light - light.mean((2, 3), keepdim=True) + 12 * fine)
+        light = light - light.mean((2, 3), keepdim=True)
+        light = light * (light.square().mean((1, 2, 3), keepdim=True) + 1e-3).rsqrt()  # and a hazy picture too
+        x = self.layers(light + 8 * (light - F.avg_pool2d(light, 3, 1, 1, count_include_pad=False)))
         return self.compare(torch.cat([x, x.mean((2, 3), keepdim=True).expand_as(x)], 1))
 
 
