@@ -58,7 +58,9 @@ def test_the_cues_of_a_clip_worked_by_hand_can_only_tip_a_close_call():
         "emotion": [0, 0, 1, 1],
         "eye_pitch_deg": [3.0, -3, 3, -3],
     }
-    frames = pd.DataFrame(columns | {"eye_yaw_deg": [4.0, 4, -4, -4], "eye_opening": [4, 4, 1, 4], "log_odds": -2})
+    frames = pd.DataFrame(
+        columns | {"eye_yaw_deg": [4.0, 4, -4, -4], "eye_opening": [4, 4, 1, 4], "log_odds": -2, "trust": 1}
+    )
     assert clip_cues(frames) == pytest.approx({"entropy": -1, "emotion": 1 / 3, "gaze": 5, "blink": 0.75})
     assert evidence(frames) == {"image": -2}
     wild = pd.concat([frames.assign(entropy_bits=-50)] * 10)
@@ -95,6 +97,10 @@ def test_the_score_comes_from_pixels_and_the_mark_from_metadata(tmp_path):
     assert fake["emotion_disagreement"] == (rows["emotion"] != rows["original_emotion"]).mean()
     with pytest.raises(UserError, match="frame for frame"):
         detect(tmp_path / "fake.mp4", tmp_path / "marked.png")
+
+
+def test_small_faces_in_squeezed_video_are_not_accused(real_data):
+    assert detect(real_data / "intel" / "head-pose-face-detection-male.gif")["score"] < 0.5
 
 
 def test_a_swap_of_the_smaller_of_two_faces_is_found(tmp_path):

@@ -15,7 +15,7 @@ from minifs.faces.track import batches, track_file
 from minifs.forensics import emotion
 from minifs.forensics.cues import CUES, clip_cues, read_faces
 from minifs.forensics.fakes import SIZE
-from minifs.forensics.network import ImageScorer
+from minifs.forensics.network import PRIOR, ImageScorer
 from minifs.geometry import Faces
 from minifs.media.files import whole_output
 from minifs.media.marks import is_marked
@@ -31,6 +31,14 @@ ENOUGH_FRAMES = 25  # for the cues of a clip to count
 MOST_FROM_CUES = 1.0
 
 
+def trust(crop_px: np.ndarray) -> np.ndarray:
+    """How far a face's evidence counts, from 0 to 1: the share that it has of the pixels beyond a swap's own 64².
+
+    A real face that small is as soft as a swap, and would be accused of being one.
+    """
+    return ((crop_px**2 - 64**2) / (SIZE**2 - 64**2)).clip(0, 1)
+
+
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
     """A row for each face in each frame. `.attrs["frames"]` counts the frames, with a face or without."""
     tables, start = [], 0
@@ -41,7 +49,9 @@ def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.Dat
             faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
             x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
             place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
-            tables.append(place.join(read_faces(faces, experts)).assign(log_odds=scorer(faces.images).numpy()))
+            place["trust"] = trust(faces.matrices[..., 0].norm(dim=-1).numpy())
+            odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
+            tables.append(place.join(read_faces(faces, experts)).assign(log_odds=odds))
         start += len(batch)
     table = pd.concat(tables, ignore_index=True)
     table.attrs["frames"] = start
@@ -55,7 +65,8 @@ def evidence(frames: pd.DataFrame) -> dict[str, float]:
         return parts
     model, cues = json.loads(CUE_WEIGHTS.read_bytes()), clip_cues(frames)
     votes = np.array([model[name]["weight"] * (cues[name] - model[name]["centre"]) for name in CUES])
-    return parts | dict(zip(CUES, (votes / max(np.abs(votes).sum() / MOST_FROM_CUES, 1)).tolist(), strict=True))
+    votes *= frames["trust"].mean() / max(np.abs(votes).sum() / MOST_FROM_CUES, 1)
+    return parts | dict(zip(CUES, votes.tolist(), strict=True))
 
 
 def paired(original: pd.DataFrame, altered: pd.DataFrame) -> dict[str, float]:

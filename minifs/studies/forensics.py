@@ -37,7 +37,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
 
 def read(clip: Clip, how: str) -> pd.DataFrame:
     faces = clip.altered(how)
-    return read_faces(faces, clip.experts).assign(log_odds=ImageScorer()(faces.images).numpy())
+    return read_faces(faces, clip.experts).assign(log_odds=ImageScorer()(faces.images).numpy(), trust=1)
 
 
 @lru_cache(2)
