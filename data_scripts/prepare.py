@@ -18,7 +18,7 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=128, help="of the crops that will be trained on")
     parser.add_argument("--frames", type=int, default=50, help="to take from each video")
     parser.add_argument("--smallest", type=int, default=0, help="skip pictures under this many pixels on a side")
-    parser.add_argument("--workers", type=int, default=-1, help="default: one for each core")
+    parser.add_argument("--workers", type=int, help="default: one for each core, or four on a GPU")
     parser.add_argument("--experts", default="builtin", help="builtin or insightface")
     parser.add_argument("--experts-root")
     parser.add_argument("--experts-pack", default="buffalo_l")

@@ -232,6 +232,9 @@ def detect(
     result = detect(file, original, out, _experts(kind, root, pack))
     lines = [f"{name}: {round(value, 3)}" for name, value in result.items() if type(value) in (int, float)]
     lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
+    lines += ["The face is too small to judge well: a low score does not show that it is real."] * (
+        result["trust"] < 0.5
+    )
     lines += [f"marked as synthetic: {'yes' if result['marked'] else 'no'}", result["caveat"]]
     _print(result, "\n".join(lines), as_json)
 

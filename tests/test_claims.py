@@ -11,7 +11,7 @@ from minifs.claims import checks, ledger
 def test_every_claim_has_a_verdict_and_a_command():
     rows = pd.DataFrame(ledger())
     assert (
-        len(rows) >= 30 and rows["paper"].nunique() == 4 and rows["claim"].is_unique and rows.map(bool).all(axis=None)
+        len(rows) >= 30 and rows["paper"].nunique() == 5 and rows["claim"].is_unique and rows.map(bool).all(axis=None)
     )
     assert set(rows["verdict"]) == {"holds", "does not hold", "inconclusive", "not testable here"}
     assert not rows["measured"].str.contains(r"\bnan\b").any()

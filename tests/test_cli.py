@@ -155,6 +155,8 @@ def test_demo(answer, tmp_path):
         ("swap target.png --model restorer --out a.png", "does not swap faces"),
         ("train ghost --out run --source source.png", "take --data"),
         ("detect blank.png --out report", "No face was found in blank.png"),
+        ("train ghost --out run --set eye_critic=1 --set adversarial=0", "adversarial must be over 0"),
+        ("train ghost --out run --preset smoke --set teacher=ghost", "size=64"),
         ("train lia --out run", "Did you mean 'liae'"),
         ("train liae --out run --set stpes=2", "Did you mean 'steps'"),
         ("train liae --out run --set out=2", "no setting 'out'"),

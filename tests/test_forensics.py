@@ -61,7 +61,7 @@ def test_the_cues_of_a_clip_worked_by_hand_can_only_tip_a_close_call():
     frames = pd.DataFrame(
         columns | {"eye_yaw_deg": [4.0, 4, -4, -4], "eye_opening": [4, 4, 1, 4], "log_odds": -2, "trust": 1}
     )
-    assert clip_cues(frames) == pytest.approx({"entropy": -1, "emotion": 1 / 3, "gaze": 5, "blink": 0.75})
+    assert clip_cues(frames) == pytest.approx({"entropy": -1, "emotion": 0.5, "gaze": 5, "blink": 0.75})
     assert evidence(frames) == {"image": -2}
     wild = pd.concat([frames.assign(entropy_bits=-50)] * 10)
     assert abs(sum(evidence(wild).values()) + 2) <= MOST_FROM_CUES + 1e-9

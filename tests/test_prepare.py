@@ -95,7 +95,10 @@ def test_a_folder_becomes_sets_that_share_no_person(root, tmp_path):
     assert len(report["skipped"]) == 2 and all(name in str(report["skipped"]) for name in ("blank.png", "cut.jpg"))
     assert read_image(tmp_path / "set" / "contact-sheet.jpg").shape[1] == 12 * 98 + 2
     assert footage_set(tmp_path / "set", 32, None).folder == sets["train"].folder  # never the contact sheet
+    (tmp_path / "set" / ".parts").mkdir()  # as if it had been stopped at the very end
     assert prepare(root, tmp_path / "set", size=32, frames=5, workers=1) == report
+    with pytest.raises(UserError, match="--size 64"):
+        footage_set(tmp_path / "set", 64, None)
     with pytest.raises(UserError, match="other files or settings"):
         prepare(root, tmp_path / "set", size=64, frames=5, workers=1)
 

@@ -85,10 +85,10 @@ class FaceSet:
         return cls(folder)
 
     @classmethod
-    def join(cls, folder: str | Path, parts: Iterable[Path]) -> Self:
+    def join(cls, folder: str | Path, parts: Iterable[Path], **info: Any) -> Self:
         """The sets in `parts`, one after another, as a new set."""
         pieces = ((part, index) for part in map(cls, parts) for index in torch.arange(len(part)).split(64))
-        return cls.write(folder, ((part.stored(index), part.truth(index)) for part, index in pieces))
+        return cls.write(folder, ((part.stored(index), part.truth(index)) for part, index in pieces), **info)
 
 
 def _write_arrays(folder: Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]]) -> dict[str, Any]:

@@ -35,6 +35,8 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
     """
     path = Path(path)
     if made := prepared(path):
+        if made.info.get("size", size) < size:
+            raise UserError(f"{path} was made for crops of {made.info['size']} pixels. Prepare it with --size {size}.")
         return made
     files = {file.relative_to(path).as_posix() if path.is_dir() else file.name: file for file in list_media(path)}
     recipe = [FORMAT, MARGIN, size, experts.fingerprint, [(name, digest(file)) for name, file in files.items()]]

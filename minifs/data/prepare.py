@@ -23,6 +23,7 @@ from minifs import UserError
 from minifs.data.faceset import FaceSet
 from minifs.data.footage import MARGIN
 from minifs.data.layouts import LAYOUTS, SPLITS, Item, split_of
+from minifs.devices import best_device
 from minifs.experts import Experts
 from minifs.faces import find
 from minifs.geometry import Faces, to_uint8
@@ -43,7 +44,7 @@ def prepare(
     size: int = 128,
     frames: int = 50,
     smallest: int = 0,
-    workers: int = -1,
+    workers: int | None = None,
     experts: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Prepare the set in `root` for crops of `size` pixels, or go on where a stopped call left off.
@@ -55,7 +56,7 @@ def prepare(
 
     check_name("layout", layout, LAYOUTS)
     root, out, experts = Path(root).expanduser().resolve(), Path(out).expanduser().resolve(), dict(experts or {})
-    if not (32 <= size <= 1024 and frames > 0 and workers):
+    if not (32 <= size <= 1024 and frames > 0 and (workers is None or workers > 0)):
         raise UserError("size must be from 32 to 1024, and there must be at least one frame and one worker.")
     if not root.is_dir() or out.is_relative_to(root):
         raise UserError(f"{root} must be a folder, and the output must lie outside it.")
@@ -67,6 +68,7 @@ def prepare(
     job = json.dumps([stamps, size, frames, smallest, Experts(**experts).fingerprint])
     parts = out / PARTS / hashlib.sha256(job.encode()).hexdigest()[:16]
     if (out / REPORT).exists() and (report := json.loads((out / REPORT).read_bytes())).get("job") == parts.name:
+        shutil.rmtree(out / PARTS, ignore_errors=True)  # if it was stopped while it cleared up
         return report
     if not parts.exists() and {path.name for path in out.glob("*")} - {LOCK, ".DS_Store"}:
         raise UserError(f"{out} holds other files, or a set made from other files or settings. Choose a new folder.")
@@ -88,7 +90,9 @@ def prepare(
             for n, group in enumerate(groups)
             if not (parts / f"{n}.json").exists()
         ]
-        finished = Parallel(workers, return_as="generator_unordered")(todo)
+        finished = Parallel(workers or (-1 if best_device().type == "cpu" else 4), return_as="generator_unordered")(
+            todo
+        )
         for _ in tqdm(finished, "preparing", len(groups), initial=len(groups) - len(todo), unit="part", delay=1):
             pass
         skipped = [message for n in range(len(groups)) for message in json.loads((parts / f"{n}.json").read_bytes())]
@@ -96,7 +100,7 @@ def prepare(
         for split in SPLITS:
             mine = [parts / str(n) for n, group in enumerate(groups) if splits[group[0].person] == split]
             if mine := [part for part in mine if part.exists()]:
-                sets[split] = FaceSet.join(out / split, mine)
+                sets[split] = FaceSet.join(out / split, mine, size=size)
         if not sets:
             shutil.rmtree(out / PARTS)
             raise UserError(f"No file in {root} could be used. The first: {skipped[0]}")

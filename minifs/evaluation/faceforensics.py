@@ -44,11 +44,12 @@ def write_protocol(
                     row = {name: f"{name}/{fake.stem}_{n}.png" for name in ("original", "swapped")}
                     before, after = (draft / name for name in row.values())
                     write_image(before, original, synthetic=False)
-                    if swapper:
-                        swap_file(before, swapper, after, source=draft / portrait, label=False, experts=experts)
-                    else:
-                        write_image(after, theirs)
-                    rows.append(row | {"source": portrait})
+                    with skipping(skipped):  # a frame without a face is named, and costs only itself
+                        if swapper:
+                            swap_file(before, swapper, after, source=draft / portrait, label=False, experts=experts)
+                        else:
+                            write_image(after, theirs)
+                        rows.append(row | {"source": portrait})
         if not rows:
             raise UserError(f"No video of {method} in {root} could be used.")
         pd.DataFrame(rows).to_csv(draft / "pairs.csv", index=False)

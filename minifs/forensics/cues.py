@@ -42,7 +42,9 @@ def clip_cues(frames: pd.DataFrame) -> dict[str, float]:
     opening = frames["eye_opening"]
     return {
         "entropy": float((frames["entropy_bits"] - frames["surround_entropy_bits"]).mean()),
-        "emotion": float((frames["emotion"].diff()[1:] != 0).mean()),  # how often it changes
+        "emotion": float(
+            (frames["emotion"] != frames["emotion"].mode()[0]).mean()
+        ),  # how often it is not the usual one
         "gaze": float(roaming_deg(torch.tensor(frames[["eye_pitch_deg", "eye_yaw_deg"]].to_numpy()))),
         "blink": float(1 - opening.min() / max(opening.median(), 1e-3)),  # how far the lids ever close
     }

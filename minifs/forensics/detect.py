@@ -103,7 +103,7 @@ def detect(
     parts = evidence(frames)
     result = {"score": float(expit(sum(parts.values()))), "marked": is_marked(path), "log_odds": parts}
     result |= {"track": int(frames["track"].iloc[0]), "frames": len(frames), "caveat": CAVEAT}
-    result["entropy_bits"] = float(frames["entropy_bits"].mean())
+    result |= {name: float(frames[name].mean()) for name in ("trust", "entropy_bits")}
     if original:
         theirs = read_file(original, experts, scorer)
         if theirs.attrs["frames"] != table.attrs["frames"]:

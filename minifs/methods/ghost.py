@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs import devices, geometry
+from minifs import UserError, devices, geometry
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import grid_warp, random_jitter, random_nodes
 from minifs.experts import Experts
@@ -57,6 +57,11 @@ class GHOSTSettings(CrowdSettings):
     veil: bool = False  # the encoder sees only the eyes, the mouth and the light of the target's face
     warp: float = between(0.0, 0, 0.5)  # and in training sees them bent, as in LIAE
     face: float = between(0.0, 0)  # DSSIM and L1 in the face, for pairs of one person
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.eye_critic and not self.adversarial:
+            raise UserError("eye_critic needs the discriminators, so adversarial must be over 0.")
 
     def network(self, identity: int) -> AEINet:
         with seeded(self.seed):
@@ -122,7 +127,12 @@ class GHOSTRecipe(CrowdRecipe):
             if settings.eye_critic:
                 self.critics["eyes"] = PatchGAN(settings.critic, 2)
         if settings.teacher:
-            self.teacher = GHOSTSwapper(settings.teacher, experts).network.requires_grad_(False)
+            teacher = GHOSTSwapper(settings.teacher, experts)
+            if (teacher.size, teacher.veil) != (settings.size, settings.veil):
+                raise UserError(
+                    f"The teacher has size={teacher.size} and veil={teacher.veil}, and so must its student."
+                )
+            self.teacher = teacher.network.requires_grad_(False)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
         def adam(module: torch.nn.Module, rate: float) -> torch.optim.Optimizer:

@@ -28,8 +28,8 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     base, test = choose(network.PRESETS, preset, **changes), {"test_pairs": one_shot.pairs_for(preset)}
     cells = [Cell("shipped", seed, "", test) for seed in one_shot.SEEDS]  # a seed picks the test people
     cells += [
-        Cell(f"without-{name}", seed, "", asdict(change(base, seed=seed, without=name)) | test)
-        for name in ("ghost", "amazingft", "warp")
+        Cell(f"without-{name or 'none'}", seed, "", asdict(change(base, seed=seed, without=name)) | test)
+        for name in ("", "ghost", "amazingft", "warp")
         for seed in one_shot.SEEDS
     ]
     networks = f"{network.swappers_fingerprint()}-{checksum(Run.open('detector').weights())}"

@@ -3,7 +3,7 @@
 Nothing trains: a seed picks the people. The clips all show the shipped LIAE's target, for LIAE alone.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from minifs.studies.runner import Cell, Study
 
 SHOWN = ["entropy_change_bits", "emotion_mse", "emotion_disagreement", "detector_auc"]
 SIGNS = {"entropy": -1, "emotion": 1, "gaze": -1, "blink": -1}  # which way each cue is said to move in a fake
+shipped_scorer = cache(ImageScorer)
 
 
 def study(preset: str, changes: dict[str, Any]) -> Study:
@@ -37,7 +38,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
 
 def read(clip: Clip, how: str) -> pd.DataFrame:
     faces = clip.altered(how)
-    return read_faces(faces, clip.experts).assign(log_odds=ImageScorer()(faces.images).numpy(), trust=1)
+    return read_faces(faces, clip.experts).assign(log_odds=shipped_scorer()(faces.images).numpy(), trust=1)
 
 
 @lru_cache(2)
