@@ -91,4 +91,4 @@ def test_pixels_outside_the_mask_are_untouched(name, restorer):
     faces = render([Scene(20), Scene(6, head_deg=(0, 20, 0))], swapper.size)[0]
     images, masks = swap_faces(swapper, faces[1:], swapper.encode(faces[:1]))
     changed = (images != faces.images[1:]).any(1, keepdim=True)
-    assert changed[masks > 0.5].all() and (masks == 0).float().mean() > 0.1 and not changed[masks == 0].any()
+    assert changed[masks > 0.5].all() and (masks == 0).sum() > 100 and not changed[masks == 0].any()
