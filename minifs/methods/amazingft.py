@@ -17,10 +17,9 @@ from minifs.losses.adversarial import logistic
 from minifs.losses.amazingft import contextual_loss, correspondence_loss, hue_loss
 from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import face_loss, perceptual_loss
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, strip, trained_with
 from minifs.models.amazingft import AmazingFT, resize
 from minifs.models.discriminators import PatchGAN
-from minifs.optimisers import Muon
 from minifs.runs import Run
 from minifs.settings import between, change, one_of
 from minifs.training import Batch, seeded
@@ -118,14 +117,7 @@ class AmazingFTRecipe(CrowdRecipe):
             self.critics = torch.nn.ModuleList(PatchGAN(settings.critic, max(s.bit_length() - 4, 1)) for s in sides)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        def adam(module: torch.nn.Module, rate: float) -> torch.optim.Optimizer:
-            return torch.optim.Adam(module.parameters(), rate, betas=(0.5, 0.999), fused=True)
-
-        rate, muon = self.settings.rate, self.settings.optimiser == "muon"
-        optimisers = {"network": Muon(self.network, rate) if muon else adam(self.network, rate)}
-        return optimisers | (
-            {"critics": adam(self.critics, rate / 4 if muon else rate)} if self.settings.adversarial else {}
-        )
+        return gan_optimisers(self.settings, self.network, self.critics, betas=(0.5, 0.999))
 
     def schedule(self, step: int) -> float:
         return super().schedule(step) * 0.97 ** (step // 100_000)

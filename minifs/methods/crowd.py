@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
 
 from minifs import UserError
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
@@ -15,6 +16,7 @@ from minifs.data.footage import Footage, fingerprint, open_faces
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
 from minifs.geometry import Faces
+from minifs.optimisers import Muon
 from minifs.runs import Run, check_folder
 from minifs.settings import Settings, between, choose
 from minifs.training import Batch, Progress, Recipe, fit
@@ -94,6 +96,17 @@ class CrowdRecipe(Recipe):
         recipe.inputs |= {"faces": faces.folder.name if data is None else fingerprint(data)}
         recipe.inputs |= {"experts": experts.fingerprint}
         return fit(recipe, out, on_step)
+
+
+def gan_optimisers(settings: Any, network: nn.Module, critics: nn.Module, **adam: Any) -> dict[str, Optimizer]:
+    """The paper's Adam for both sides, or Muon for the network and a slower Adam for its discriminators."""
+    rate, muon = settings.rate, settings.optimiser == "muon"
+    optimisers: dict[str, Optimizer] = {
+        "network": Muon(network, rate) if muon else Adam(network.parameters(), rate, fused=True, **adam)
+    }
+    if settings.adversarial:
+        optimisers["critics"] = Adam(critics.parameters(), rate / 4 if muon else rate, fused=True, **adam)
+    return optimisers
 
 
 def strip(*rows: Tensor) -> Tensor:

@@ -16,10 +16,9 @@ from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_betwee
 from minifs.losses.adversarial import hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
 from minifs.losses.reconstruction import eye_mouth_loss, face_loss, mse, perceptual_loss
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings, one_source, strip, trained_with
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, strip, trained_with
 from minifs.models.discriminators import MultiScale, PatchGAN
 from minifs.models.ghost import ENCODERS, AEINet
-from minifs.optimisers import Muon
 from minifs.runs import Run
 from minifs.settings import between, change, one_of
 from minifs.training import Batch, seeded
@@ -135,14 +134,7 @@ class GHOSTRecipe(CrowdRecipe):
             self.teacher = teacher.network.requires_grad_(False)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        def adam(module: torch.nn.Module, rate: float) -> torch.optim.Optimizer:
-            return torch.optim.Adam(module.parameters(), rate, betas=(0.0, 0.999), weight_decay=1e-4, fused=True)
-
-        rate, muon = self.settings.rate, self.settings.optimiser == "muon"
-        optimisers = {"network": Muon(self.network, rate) if muon else adam(self.network, rate)}
-        return optimisers | (
-            {"critics": adam(self.critics, rate / 4 if muon else rate)} if self.settings.adversarial else {}
-        )
+        return gan_optimisers(self.settings, self.network, self.critics, betas=(0.0, 0.999), weight_decay=1e-4)
 
     def batch(self, step: int) -> Batch:
         n = self.settings.batch
