@@ -14,6 +14,7 @@ from minifs.geometry import pixel_centres
 from minifs.losses.amazingft import attended, contextual_loss
 from minifs.methods import amazingft
 from minifs.models.amazingft import correspondence
+from minifs.models.discriminators import PatchGAN
 from minifs.settings import change
 from minifs.training import Trainer
 
@@ -62,6 +63,12 @@ def test_scales_join_one_by_one(scales, sides):
         batch = model.batch(step)
         assert all(value.isfinite() for value in model.recipe.losses(batch, "network").values())
         assert [picture.shape[-1] for picture in batch["pictures"]] == wanted
+
+
+def test_a_picture_of_one_pixel_reaches_every_tap_of_its_discriminator():
+    critic = PatchGAN(4, 1)
+    critic(torch.rand(2, 3, 1, 1, generator=torch.Generator().manual_seed(0))).square().sum().backward()
+    assert critic[0].weight.grad.abs().sum((0, 1)).all()
 
 
 def test_one_step_runs_at_the_papers_size_with_vgg_19(tmp_path):

@@ -18,6 +18,8 @@ class PatchGAN(nn.Sequential):
         super().__init__(*layers, nn.Conv2d(widths[-1], 1, 4, 1, 2))
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] == 1:  # on a CPU in bf16, a kernel's taps that meet only padding get wild gradients
+            images = images.repeat(1, 1, 2, 2)
         return super().forward(2 * images - 1)
 
 
