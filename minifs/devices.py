@@ -41,8 +41,9 @@ def place(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
-def mixed(network: Callable[..., Any], *inputs: Any, device: torch.device, dtype: torch.dtype) -> Any:
+def mixed(network: Callable[..., Any], *inputs: Any, device: torch.device, dtype: torch.dtype | None = None) -> Any:
     """Call a network in mixed precision, and give its outputs in fp32, as losses and geometry need them."""
+    dtype = dtype or fast_dtype(device)
     if dtype == torch.float32:
         return network(*inputs)
     with torch.autocast(device.type, dtype):

@@ -155,8 +155,8 @@ def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
     angles = torch.arange(directions, device=points.device) * (2 * torch.pi / directions)
     normals = torch.stack([angles.cos(), angles.sin()])  # (2, D)
     reach = (points @ normals).amax(1)  # (N, D)
-    pixels = (pixel_centres(size, size, points.device) @ normals).permute(2, 0, 1).contiguous()
-    return (pixels - reach[..., None, None]).amax(1, keepdim=True)
+    across, down = normals[..., None] * (torch.arange(size, device=points.device) + 0.5) / size  # (D, S) each
+    return ((across - reach[..., None])[:, :, None] + down[..., None]).amax(1, keepdim=True)
 
 
 def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:

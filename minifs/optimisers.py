@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minifs import devices
-
 # aσ + bσ³ + cσ⁵, each the nearest to 1 over what the one before leaves. They take σ from [0.01, 1] into [0.7, 1.3].
 QUINTICS = [(7.942, -22.287, 15.824), (3.588, -2.584, 0.489), (2.660, -1.913, 0.419)]
 
@@ -44,15 +42,21 @@ class AdaBelief(torch.optim.Optimizer):
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of (B, R, C) near 1 by three Newton-Schulz steps, which are matrix products."""
+    """Bring the singular values of (B, R, C) near 1 by three Newton-Schulz steps: X ← (a + bG + cG²)·X, G = XXᵀ.
+
+    G is small, so the three factors are multiplied together first, and X itself is read only twice.
+    """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.to(devices.fast_dtype(x.device))
+    gram = matrices @ matrices.mT
+    eye = torch.eye(gram.shape[1], device=gram.device)
+    total = eye * (gram.diagonal(0, 1, 2).sum(1) + 1e-24).rsqrt()[:, None, None]  # to a norm of 1
+    factor = total
     for a, b, c in QUINTICS:
-        square = x @ x.mT
-        x = x.baddbmm(square.baddbmm(square, square, beta=b, alpha=c), x, beta=a)
-    return x
+        gram = factor @ gram @ factor
+        factor = gram.baddbmm(gram, gram, beta=b, alpha=c).add_(eye, alpha=a)
+        total = factor @ total
+    return total @ matrices
 
 
 class Muon(torch.optim.AdamW):

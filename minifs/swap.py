@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -80,12 +81,21 @@ def swap_faces(
     return torch.lerp(target.images, images, masks), masks
 
 
+def ahead(groups: Iterator[list[Tracked]]) -> Iterator[list[Tracked]]:
+    """The same groups. Another thread decodes and tracks the next while this one is swapped and encoded."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, groups, None)
+        while group := coming.result():
+            coming = thread.submit(next, groups, None)
+            yield group
+
+
 def swap_frames(
     swapper: Swapper, tracked: Iterable[Tracked], codes: Sequence[Any] = (None,), experts: Experts | None = None
 ) -> Iterator[np.ndarray]:
     """A copy of each frame, with every face that comes with it swapped: all with one code, or face n with code n."""
     experts = experts or Experts()
-    for batch in batches(tracked):
+    for batch in ahead(batches(tracked)):
         copies = [frame.copy() for frame, _ in batch]
         for role, code in enumerate(codes):
             cast = [

@@ -71,7 +71,7 @@ def test_pixels_outside_the_mask_are_untouched_wherever_the_face_is(seed):
     assert (after[radius < 0.24] == 255).all()  # right up to the frame's edge
 
 
-@pytest.mark.parametrize("size", [30, 64, 150])
+@pytest.mark.parametrize("size", [30, 64, 150, 195])
 def test_a_crop_goes_back_exactly_where_it_came_from(size):
     ys, xs = np.mgrid[:200, :240] * (12 / size)
     before = np.dstack([128 + 100 * np.sin(v) for v in (xs, ys, xs - ys)]).round().astype(np.uint8)

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from minifs import devices
 from minifs.geometry import to_tensor, zoom
 from minifs.models.experts import Expert, Scout
 
@@ -38,7 +38,8 @@ def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
         level = cv2.resize(
             level, (round(width * window / size), round(height * window / size)), interpolation=cv2.INTER_AREA
         )
-        out = scout(F.pad(to_tensor(level)[None].to(device), [PADDING] * 4, "replicate"))
+        padded = cv2.copyMakeBorder(level, PADDING, PADDING, PADDING, PADDING, cv2.BORDER_REPLICATE)
+        out = devices.mixed(scout, to_tensor(padded[None]).to(device), device=device)
         scores, boxes = out["face"][0].cpu(), out["box"][0].cpu()
         rows, columns = (scores > threshold).nonzero().T
         x, y, scale, roll = boxes[:, rows, columns]

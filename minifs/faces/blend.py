@@ -105,13 +105,16 @@ def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> Non
         return
 
     face, alpha = to_uint8(image), mask[0].detach().float().cpu().numpy()
-    size = min(len(face), max(round(1.25 * float(matrix[:, 0].norm())), 1))
-    face = cv2.resize(face, (size, size), interpolation=cv2.INTER_AREA)  # a small face would alias
+    side, flags = float(matrix[:, 0].norm()), cv2.INTER_CUBIC
+    if side > 3 * len(face):  # a cubic resize and a linear warp look like a cubic warp, in a third of its time
+        face, flags = cv2.resize(face, None, fx=3, fy=3, interpolation=flags), cv2.INTER_LINEAR
+    elif 1.25 * side < len(face):  # it would alias
+        face = cv2.resize(face, (max(round(1.25 * side), 1),) * 2, interpolation=cv2.INTER_AREA)
 
     def to_box(picture: np.ndarray, flags: int, border: int) -> np.ndarray:
         into_box = to_opencv(matrix.numpy() - [[0, 0, x0], [0, 0, y0]], (len(picture), len(picture)))
         return cv2.warpAffine(picture, into_box, (x1 - x0, y1 - y0), flags=flags, borderMode=border)
 
-    face = to_box(face, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    face = to_box(face, flags, cv2.BORDER_REPLICATE)
     alpha = to_box(alpha, cv2.INTER_LINEAR, cv2.BORDER_CONSTANT)
     frame[y0:y1, x0:x1] = cv2.blendLinear(face, frame[y0:y1, x0:x1], alpha, 1 - alpha)

@@ -246,7 +246,8 @@ def _add_pictures(
             if frame is not None:
                 if frame.image.shape != first.image.shape:
                     raise ValueError(f"Frames differ in shape: {first.image.shape} and {frame.image.shape}.")
-                even = np.pad(frame.image, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
+                odd = [(0, height % 2), (0, width % 2), (0, 0)]
+                even = np.pad(frame.image, odd, "edge") if np.any(odd) else frame.image
                 picture = to_yuv.reformat(av.VideoFrame.from_ndarray(even, "rgb24"), format=codec.pix_fmt, **options)
                 picture.pts, picture.time_base = round(frame.time / tick), tick
                 durations.append(max(round(frame.duration / tick), 1))

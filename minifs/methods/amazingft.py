@@ -227,7 +227,7 @@ class AmazingFTSwapper:
     def draw(self, target: Faces, code: Tensor) -> tuple[list[Tensor], Tensor]:
         """The picture at each scale, and the correspondence matrix (N, target's place, source's place)."""
         inputs = self.network, self.experts, target.to(self.device), code
-        pictures, matrix = devices.mixed(draw, *inputs, device=self.device, dtype=devices.fast_dtype(self.device))
+        pictures, matrix = devices.mixed(draw, *inputs, device=self.device)
         return [picture.cpu() for picture in pictures], matrix.cpu()
 
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, Optimizer
+from torch.optim import Optimizer
 
 from minifs import UserError
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
@@ -98,14 +99,12 @@ class CrowdRecipe(Recipe):
         return fit(recipe, out, on_step)
 
 
-def gan_optimisers(settings: Any, network: nn.Module, critics: nn.Module, **adam: Any) -> dict[str, Optimizer]:
+def gan_optimisers(settings: Any, network: nn.Module, critics: nn.Module, **options: Any) -> dict[str, Optimizer]:
     """The paper's Adam for both sides, or Muon for the network and a slower Adam for its discriminators."""
-    rate, muon = settings.rate, settings.optimiser == "muon"
-    optimisers: dict[str, Optimizer] = {
-        "network": Muon(network, rate) if muon else Adam(network.parameters(), rate, fused=True, **adam)
-    }
+    rate, muon, adam = settings.rate, settings.optimiser == "muon", partial(torch.optim.Adam, fused=True, **options)
+    optimisers = {"network": Muon(network, rate) if muon else adam(network.parameters(), rate)}
     if settings.adversarial:
-        optimisers["critics"] = Adam(critics.parameters(), rate / 4 if muon else rate, fused=True, **adam)
+        optimisers["critics"] = adam(critics.parameters(), rate / 4 if muon else rate)
     return optimisers
 
 

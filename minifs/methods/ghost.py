@@ -238,7 +238,7 @@ class GHOSTSwapper:
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
         target = target.to(self.device)
         inputs = veiled(target) if self.veil else target.images, code.expand(len(target), -1)
-        images = devices.mixed(self.network, *inputs, device=self.device, dtype=devices.fast_dtype(self.device))
+        images = devices.mixed(self.network, *inputs, device=self.device)
         return target.images.lerp(images, drawn_mask(target, self.veil)).cpu(), torch.ones_like(images[:, :1]).cpu()
 
 

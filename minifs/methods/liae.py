@@ -267,9 +267,9 @@ class LIAESwapper:
 
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        inputs, dtype = target.images.to(self.device), devices.fast_dtype(self.device)
+        inputs = target.images.to(self.device)
         gaze = self.experts.gaze(inputs) if self.network.hint else None
-        images, masks = devices.mixed(self.network.swap, inputs, gaze, device=self.device, dtype=dtype)
+        images, masks = devices.mixed(self.network.swap, inputs, gaze, device=self.device)
         return images.cpu(), masks.cpu() * geometry.face_mask(target.landmarks.cpu(), self.size)
 
 

@@ -124,8 +124,7 @@ class Restored:
     @torch.no_grad()
     def restore(self, images: Tensor) -> Tensor:
         images = F.interpolate(images.to(self.device), self.size, mode="bicubic").clamp(0, 1)
-        dtype = devices.fast_dtype(self.device)
-        return devices.mixed(self.network, images, device=self.device, dtype=dtype).clamp(0, 1).cpu()
+        return devices.mixed(self.network, images, device=self.device).clamp(0, 1).cpu()
 
     def encode(self, source: Faces | None) -> Any:
         return self.swapper.encode(source and self.shrink(source))

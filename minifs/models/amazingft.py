@@ -38,9 +38,10 @@ class CosineAttention(nn.Module):
         self.project, self.join = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        q, k, v = self.project(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # (N, heads, L, d)
-        q, k = (F.normalize(x, dim=-1).to(v.dtype) for x in (q, k))
-        mixed = F.scaled_dot_product_attention(q, k, v, scale=1 / self.temperature)
+        q, k, v = self.project(tokens).float().unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        with torch.autocast(tokens.device.type, enabled=False):
+            q, k = F.normalize(q, dim=-1), F.normalize(k, dim=-1)  # (N, heads, L, d)
+            mixed = F.scaled_dot_product_attention(q, k, v, scale=1 / self.temperature)
         return self.join(mixed.transpose(1, 2).flatten(2))
 
 

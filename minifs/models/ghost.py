@@ -77,7 +77,8 @@ class AAD(nn.Module):
     def forward(self, h: Tensor, attributes: Tensor, identity: Tensor) -> Tensor:
         scale, shift = self.identity(identity)[..., None, None].chunk(2, 1)  # one value for each channel
         from_target = self.attribute_shift(attributes).addcmul(self.attribute_scale(attributes), h)
-        return from_target.lerp((h * scale).add_(shift), self.mask(h))
+        from_source = shift.addcmul(scale, h)
+        return from_target.addcmul(self.mask(h), from_source.sub_(from_target))  # a lerp, but quicker in bf16
 
 
 class Unit(nn.Module):
