@@ -1,35 +1,24 @@
 """Rendering, starting up, and swapping a video. Where there is no baseline, the ratio is to the stated goal."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
+from timing import Row, median_ms, row
 
 from minifs.avatars import Scene, portraits, random_scene, render, talking_clip
 from minifs.demo import SOURCE, TARGET
 from minifs.geometry import to_uint8
 from minifs.media.images import write_image
-from minifs.media.video import Video, rewrite_video, write_video
+from minifs.media.video import ENCODERS, Video, rewrite_video, write_video
 from minifs.methods import load_swapper
 from minifs.swap import swap_file
-
-
-def median_ms(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:
-    """Take the calls in turn, after one round to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(1 + rounds):
-        for name, call in calls.items():
-            began = time.perf_counter()
-            call()
-            times[name].append(1000 * (time.perf_counter() - began))
-    return {name: round(statistics.median(values[1:]), 1) for name, values in times.items()}
 
 
 def avatars(folder: Path) -> tuple[float, float, dict[str, float]]:
@@ -67,13 +56,24 @@ def photo(folder: Path) -> tuple[float, float, dict[str, float]]:
     return 5000 / ms["swap"], 1, ms
 
 
+def transcode(path: Path, out: Path) -> None:
+    """Decode and encode with the same settings, but never leave YUV. No network could read these frames."""
+    with av.open(path) as container, av.open(out, "w") as output:
+        stream = output.add_stream("libx264", 25, ENCODERS["libx264"], width=1920, height=1080)
+        for frame in container.decode(video=0):
+            frame.pict_type = av.video.frame.PictureType.NONE
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
+
+
 def video(folder: Path) -> tuple[float, float, dict[str, float]]:
-    frames = to_uint8(portraits(talking_clip(TARGET, 3), 270)[0].images)
+    frames = to_uint8(portraits(talking_clip(TARGET, 6), 270)[0].images)
     wide = (np.pad(frame.repeat(4, 0).repeat(4, 1), ((0, 0), (420, 420), (0, 0)), "edge") for frame in frames)
     write_video(folder / "clip.mp4", wide)
     clip, swapper, giver = Video(folder / "clip.mp4"), load_swapper("ghost"), source(folder)
     ms = median_ms(
         3,
+        yuv_copy=lambda: transcode(clip.path, folder / "copy.mp4"),
         copy=lambda: rewrite_video(folder / "copy.mp4", clip, clip),
         swap=lambda: swap_file(clip.path, swapper, folder / "swap.mp4", source=giver),
     )
@@ -84,13 +84,13 @@ WORK = {
     "Avatars at 64 px, to 150 a second": avatars,
     "minifs --help, to 1 s": help_text,
     "12 MP photo from cold, to 5 s": photo,
-    "75 frames of 1080p, to recoding": video,
+    "150 frames of 1080p, to recoding": video,
 }
 
 
-def results(only: str = "") -> Iterator[dict[str, Any]]:
+def results(only: str = "") -> Iterator[Row]:
     for name, measure in WORK.items():
         if only in name.lower():
             with tempfile.TemporaryDirectory() as folder:
                 ratio, target, ms = measure(Path(folder))
-            yield {"name": name, "ratio": round(ratio, 2), "target": target, "ms": ms}
+            yield row(name, ratio, target, ms=ms)
