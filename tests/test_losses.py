@@ -1,11 +1,14 @@
+import math
+
 import pytest
 import torch
 from skimage import data
 from skimage.metrics import structural_similarity
 
 from minifs.geometry import to_tensor
+from minifs.losses.adversarial import logistic
 from minifs.losses.gaze import gaze_error, gaze_loss, literal_gaze_error
-from minifs.losses.reconstruction import dssim, eye_mouth_loss, reconstruction_loss, ssim
+from minifs.losses.reconstruction import dssim, eye_mouth_loss, perceptual_loss, reconstruction_loss, ssim
 
 
 @pytest.mark.parametrize(("height", "width", "noise"), [(128, 128, 0.1), (64, 97, 0.01), (11, 12, 0.5)])
@@ -44,3 +47,11 @@ def test_the_printed_equation_6_is_blind_to_pitch():
     ahead, others = torch.zeros(2, 2), torch.tensor([[20.0, 0], [0, 20]])
     assert gaze_error(ahead, others).tolist() == pytest.approx([20, 20])
     assert literal_gaze_error(ahead, others).tolist() == pytest.approx([0, 20], abs=1e-3)
+
+
+def test_the_logistic_and_perceptual_losses_worked_by_hand():
+    scores = [torch.zeros(2, 1, 4, 4), torch.full((2, 1, 2, 2), math.log(3))]  # D is 1/2, and 3/4
+    assert logistic(scores, True) == pytest.approx(-math.log(1 / 2 * 3 / 4) / 2)
+    assert logistic(scores, False) == pytest.approx(-math.log(1 / 2 * 1 / 4) / 2)
+    maps = [torch.full((1, 2, 4, 4), -2.0), torch.tensor([[[[0.0, 1.0]]]])]
+    assert perceptual_loss(maps, [torch.zeros_like(x) for x in maps]).item() == 2.5

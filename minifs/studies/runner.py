@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout, suppress
@@ -210,6 +211,7 @@ class Cores:
     def __init__(self, workers: int | None) -> None:
         from joblib import cpu_count
 
+        warnings.filterwarnings("ignore", "A worker stopped while")  # joblib renews one that has grown; no cell is lost
         self.size = workers or (cpu_count(only_physical_cores=True) if best_device().type == "cpu" else 1)
         self.apart = self.size > 1
         self.latest: dict[Any, Future] = {}  # each worker's latest job
