@@ -18,7 +18,8 @@ from minifs.geometry import PARTS, PUPILS, angle_between
 
 def mean_iou(table: pd.DataFrame) -> pd.Series:
     """Each part's intersection over union, over all the pixels of some rows of `check_experts`."""
-    return pd.Series({part: table[f"{part} both"].sum() / table[f"{part} either"].sum() for part in PARTS})
+    both, either = (pd.Series({p: table[f"{p} {kind}"].sum() for p in PARTS}) for kind in ("both", "either"))
+    return both / either  # NaN for a part that none of them shows
 
 
 def _overlaps(found: Tensor, true: Tensor) -> dict[str, Tensor]:

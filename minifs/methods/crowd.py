@@ -102,9 +102,11 @@ class CrowdRecipe(Recipe):
 def gan_optimisers(settings: Any, network: nn.Module, critics: nn.Module, **options: Any) -> dict[str, Optimizer]:
     """The paper's Adam for both sides, or Muon for the network and a slower Adam for its discriminators."""
     rate, muon, adam = settings.rate, settings.optimiser == "muon", partial(torch.optim.Adam, fused=True, **options)
-    optimisers: dict[str, Optimizer] = {"network": Muon(network, rate) if muon else adam(network.parameters(), lr=rate)}
+    optimisers: dict[str, Optimizer] = {
+        "network": Muon(network, rate) if muon else adam(params=network.parameters(), lr=rate)
+    }
     if settings.adversarial:
-        optimisers["critics"] = adam(critics.parameters(), lr=rate / 4 if muon else rate)
+        optimisers["critics"] = adam(params=critics.parameters(), lr=rate / 4 if muon else rate)
     return optimisers
 
 
