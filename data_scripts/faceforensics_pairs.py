@@ -19,10 +19,12 @@ parser.add_argument("--restorer")
 parser.add_argument("--method", default="Deepfakes", help="the folder of manipulated_sequences that names the pairs")
 parser.add_argument("--experts", default="builtin", help="builtin or insightface")
 parser.add_argument("--experts-root")
+parser.add_argument("--experts-pack", default="buffalo_l")
 parser.add_argument("--vgg", help="a VGG-19 file, or 'download'")
 options = parser.parse_args()
 try:
-    experts = Experts(options.experts, options.experts_root, vgg=options.vgg == "download" or options.vgg)
+    vgg = options.vgg == "download" or options.vgg
+    experts = Experts(options.experts, options.experts_root, options.experts_pack, vgg=vgg)
     swapper = load_swapper(options.model, experts, options.restorer) if options.model else None
     print(write_protocol(options.root, options.out, swapper, options.method, experts=experts))
 except UserError as error:

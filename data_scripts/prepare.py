@@ -1,14 +1,14 @@
-"""Align the faces of a folder or a public data set, for training. Run it again to resume. See docs/data.md.
+"""Align the faces of a folder or a public data set, for training. Run it again to resume. See docs/scaling.md.
 
 python data_scripts/prepare.py ROOT OUT --layout vggface2 --size 256 --smallest 250
 """
 
 import argparse
-import sys
 
 from minifs import UserError
 from minifs.data.layouts import LAYOUTS
 from minifs.data.prepare import prepare
+from minifs.media.files import say_skipped
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -29,7 +29,7 @@ if __name__ == "__main__":
     except UserError as error:
         parser.exit(2, f"Error: {error}\n")
     for message in report["skipped"][:20]:
-        print(f"Skipped: {message}", file=sys.stderr)
+        say_skipped(message)
     for split, counts in report["splits"].items():
         print(f"{split}: {counts['faces']} faces of {counts['people']} people")
     print(f"{len(report['skipped'])} of {report['files']} files skipped. See report.json and contact-sheet.jpg.")

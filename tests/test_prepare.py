@@ -2,9 +2,9 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
-import torch
 from toy_scenes import scene, toy_experts
 
 from minifs import UserError
@@ -60,13 +60,38 @@ TREES = {
 }  # fmt: skip
 
 
+def items(layout, root, changes=None):
+    others, wanted = TREES[layout]
+    for name, text in (others | dict.fromkeys(wanted, "") | (changes or {})).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(text.encode())
+    return {item.file.relative_to(root).as_posix(): item[1:] for item in LAYOUTS[layout](root)}
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(layout, tmp_path):
-    others, wanted = TREES[layout]
-    for name, text in (others | dict.fromkeys(wanted, "")).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert {item.file.relative_to(tmp_path).as_posix(): item[1:] for item in LAYOUTS[layout](tmp_path)} == wanted
+    assert items(layout, tmp_path) == TREES[layout][1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["\ufeff000001.JPG\t0\r000002.JPG\t2", 'image_id,partition\n"000001.jpg","0",\n\n"000002.jpg","2",checked\n'],
+)
+def test_a_list_reads_as_a_spreadsheet_saves_it(tmp_path, text):
+    assert items("celeba", tmp_path, {"Eval/list_eval_partition.txt": text}) == TREES["celeba"][1]
+
+
+@pytest.mark.parametrize(
+    ("layout", "name", "text", "cause"),
+    [
+        ("celeba", "Eval/list_eval_partition.txt", "000001.jpg 0\n000002.jp", "partition.txt .* no split for 000002"),
+        ("celeba-hq", "Eval/list_eval_partition.txt", "", "partition.txt is empty"),
+        ("faceforensics", "splits/test.json", "<html>", "splits.* no split for 870"),
+    ],
+)
+def test_a_sets_own_split_is_never_guessed(tmp_path, layout, name, text, cause):
+    with pytest.raises(UserError, match=cause):
+        items(layout, tmp_path, {name: text})
 
 
 def test_names_are_split_eight_to_one_to_one():
@@ -118,18 +143,23 @@ def test_a_stopped_preparation_resumes_to_the_same_set(root, tmp_path, monkeypat
         prepare(root, tmp_path / "broken", size=32, workers=1)
     with pytest.raises(UserError, match="only partly prepared"):
         footage_set(tmp_path / "broken", 32, None)
+    (tmp_path / "broken" / ".partial-set").mkdir()  # as a kill would leave
     prepare(root, tmp_path / "broken", size=32, workers=1)
+    assert not list(tmp_path.glob("broken/.part*"))
     assert calls[:4] == ["0", "1", "2", "2"] and fingerprint(tmp_path / "broken") == fingerprint(tmp_path / "whole")
 
 
 def test_mistakes(root, tmp_path):
     for options, cause in [
-        ({"layout": "celeba"}, "no identity_CelebA.txt"),
+        ({"layout": "celeba"}, "no img_align_celeba"),
         ({"layout": "celebA-hq"}, "Did you mean"),
         ({"smallest": 250}, "under 250 pixels"),
     ]:
         with pytest.raises(UserError, match=cause):
             prepare(root, tmp_path / "set", workers=1, **options)
+    (tmp_path / "report.json").write_text("someone else's")
+    with pytest.raises(UserError, match="holds other files"):
+        prepare(root, tmp_path)
     with pytest.raises(UserError, match="outside it"):
         prepare(root, root / "set")
 
@@ -144,15 +174,13 @@ def test_two_workers_prepare_real_photos(real_data, tmp_path):
     assert counts == {split: {"faces": 3, "people": 1} for split in ("train", "test")}
 
 
-def test_the_faceforensics_protocol_takes_the_same_frames_of_both_videos(tmp_path):
-    greys = torch.arange(0, 240, 4).view(-1, 1, 1, 1).expand(-1, 16, 16, 3).byte().numpy()
-    for name, count in {
-        f"{YOUTUBE}/000.mp4": 60,
-        f"{YOUTUBE}/003.mp4": 30,
-        f"{FAKES}/c23/videos/000_003.mp4": 40,
-    }.items():
-        write_video(tmp_path / "ff" / name, greys[:count])
-    table = pd.read_csv(write_protocol(tmp_path / "ff", tmp_path / "out"))
-    seen = table.map(lambda name: round(read_image(tmp_path / "out" / name).mean() / 4))
-    assert seen["original"].tolist() == seen["swapped"].tolist() == list(range(2, 40, 4))
-    assert set(seen["source"]) == {15}
+def test_the_faceforensics_protocol_takes_the_same_frames_of_both_videos(tmp_path, monkeypatch, capsys):
+    frames = [np.vstack([scene(ann=(60, 60)), np.full((16, 240, 3), 4 * n, np.uint8)]) for n in range(60)]
+    frames[6][:120] = scene()
+    videos = {f"{YOUTUBE}/000.mp4": 60, f"{YOUTUBE}/003.mp4": 30, f"{FAKES}/c23/videos/000_003.mp4": 40}
+    for name, count in videos.items():
+        write_video(tmp_path / "ff" / name, frames[:count])
+    table = pd.read_csv(write_protocol(tmp_path / "ff", tmp_path / "out", experts=toy_experts(monkeypatch)))
+    seen = table.map(lambda name: round(read_image(tmp_path / "out" / name)[-8:].mean() / 4))
+    assert seen["original"].tolist() == seen["swapped"].tolist() == [2, *range(10, 40, 4)]
+    assert set(seen["source"]) == {15} and "frame 2 of the 10 from" in capsys.readouterr().err

@@ -4,14 +4,13 @@ The sets are read from the user's own folder. Nothing here downloads one.
 """
 
 import hashlib
-import json
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minifs import UserError
-from minifs.media.files import list_media
-from minifs.runs import naming
+from minifs.media.files import check_input, list_media
 
 SPLITS = ("train", "val", "test")
 
@@ -35,11 +34,17 @@ def find(root: Path, pattern: str) -> Path:
     raise UserError(f"{root} has no {pattern}. Give the folder that the data set was unpacked into.")
 
 
-def table(root: Path, name: str, key: int = 0, value: int = 1) -> dict[str, str]:
-    """Two columns of a text file whose fields are parted by spaces."""
-    with naming(find(root, name), "read") as path:
-        rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    return {row[key]: row[value] for row in rows if len(row) > max(key, value)}
+def entries(root: Path, name: str, pattern: str) -> list[Any]:
+    """Each match of the pattern in one of a set's lists. Whatever parts or quotes its fields is passed over."""
+    text = check_input(find(root, name)).read_text(encoding="utf-8", errors="replace")
+    return re.findall(pattern, text, re.IGNORECASE)
+
+
+def own_split(splits: dict[str, str], name: str, lists: str) -> str:
+    """A set's own split is never guessed: that could put its test people into training."""
+    if name not in splits:
+        raise UserError(f"{lists} gives no split for {name}. Is it cut short, or not the data set's own, in UTF-8?")
+    return splits[name]
 
 
 def folder(root: Path) -> list[Item]:
@@ -55,21 +60,25 @@ def london(root: Path) -> list[Item]:
     ]
 
 
-def celeba_people(root: Path) -> dict[str, tuple[str, str]]:
-    people, parts = table(root, "identity_CelebA.txt"), table(root, "list_eval_partition.txt")
-    splits = dict(zip("012", SPLITS, strict=True))
-    return {Path(name).stem: (person, splits.get(parts.get(name, ""), "")) for name, person in people.items()}
+def celeba_items(root: Path, numbers: dict[Path, str]) -> list[Item]:
+    """Files, by the numbers of their pictures in CelebA. One that has no person is skipped later, and named."""
+    people = dict(entries(root, "identity_CelebA.txt", r"(\d+)\.(?:jpg|png)[^\w\r\n]+(\d+)"))
+    parts = entries(root, "list_eval_partition.txt", r"(\d+)\.(?:jpg|png)[^\w\r\n]+([012])\b")
+    splits, lists = {number: SPLITS[int(part)] for number, part in parts}, f"list_eval_partition.txt in {root}"
+    return [
+        Item(file, people[number], own_split(splits, number, lists)) if number in people else Item(file, "")
+        for file, number in numbers.items()
+    ]
 
 
 def celeba(root: Path) -> list[Item]:
-    people = celeba_people(root)
-    return [Item(file, *people.get(file.stem, ("", ""))) for file in list_media(find(root, "img_align_celeba"))]
+    return celeba_items(root, {file: file.stem for file in list_media(find(root, "img_align_celeba"))})
 
 
 def celeba_hq(root: Path) -> list[Item]:
-    people, originals = celeba_people(root), table(root, "CelebA-HQ-to-CelebA-mapping.txt", 0, 2)
-    files = list_media(find(root, "CelebA-HQ-img"))
-    return [Item(file, *people.get(Path(originals.get(file.stem, "")).stem, ("", ""))) for file in files]
+    """Its mapping has the columns idx, orig_idx and orig_file."""
+    numbers = dict(entries(root, "CelebA-HQ-to-CelebA-mapping.txt", r"(\d+)\W+\d+\W+(\d+)\.jpg"))
+    return celeba_items(root, {file: numbers.get(file.stem, "") for file in list_media(find(root, "CelebA-HQ-img"))})
 
 
 def vggface2(root: Path) -> list[Item]:
@@ -96,11 +105,9 @@ def videos(root: Path, part: str) -> list[Path]:
 
 def faceforensics(root: Path) -> list[Item]:
     """The YouTube originals, split as its `splits/*.json` lists of pairs say."""
-    splits: dict[str, str] = {}
-    for split in SPLITS:
-        with naming(find(root, f"splits/{split}.json"), "read") as path:
-            splits |= {name: split for pair in json.loads(path.read_bytes()) for name in pair}
-    return [Item(file, file.stem, splits.get(file.stem, "")) for file in videos(root, "original_sequences/youtube")]
+    splits = {name: split for split in SPLITS for name in entries(root, f"splits/{split}.json", r"\b\d{3}\b")}
+    files = videos(root, "original_sequences/youtube")
+    return [Item(file, file.stem, own_split(splits, file.stem, f"splits/*.json in {root}")) for file in files]
 
 
 def dfd(root: Path) -> list[Item]:

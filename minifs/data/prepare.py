@@ -14,6 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchvision.utils import make_grid
@@ -62,14 +63,11 @@ def prepare(
         raise UserError(f"{root} must be a folder, and the output must lie outside it.")
     if not (items := LAYOUTS[layout](root)):
         raise UserError(f"{root} holds nothing that is laid out as {layout}.")
-    stamps = [
-        (str(i.file.relative_to(root)), i.file.lstat().st_size, i.file.lstat().st_mtime_ns, *i[1:]) for i in items
-    ]
-    job = json.dumps([stamps, size, frames, smallest, Experts(**experts).fingerprint])
+    job = json.dumps([[stamp(item, root) for item in items], size, frames, smallest, Experts(**experts).fingerprint])
     parts = out / PARTS / hashlib.sha256(job.encode()).hexdigest()[:16]
-    if (out / REPORT).exists() and (report := json.loads((out / REPORT).read_bytes())).get("job") == parts.name:
+    if (out / REPORT).is_file() and parts.name.encode() in (out / REPORT).read_bytes():
         shutil.rmtree(out / PARTS, ignore_errors=True)  # if it was stopped while it cleared up
-        return report
+        return json.loads((out / REPORT).read_bytes())
     if not parts.exists() and {path.name for path in out.glob("*")} - {LOCK, ".DS_Store"}:
         raise UserError(f"{out} holds other files, or a set made from other files or settings. Choose a new folder.")
 
@@ -82,6 +80,8 @@ def prepare(
         groups += [files[start : start + step] for start in range(0, len(files), step)]
     with locked(out), writing(out):
         parts.mkdir(parents=True, exist_ok=True)
+        for draft in out.glob(".partial-*"):  # a killed job's, which may be as large as the set
+            shutil.rmtree(draft)
         options = size, frames, smallest, experts
         todo = [
             delayed(prepare_part)(
@@ -90,9 +90,8 @@ def prepare(
             for n, group in enumerate(groups)
             if not (parts / f"{n}.json").exists()
         ]
-        finished = Parallel(workers or (-1 if best_device().type == "cpu" else 4), return_as="generator_unordered")(
-            todo
-        )
+        workers = workers or (-1 if best_device().type == "cpu" else 4)
+        finished = Parallel(workers, return_as="generator_unordered")(todo)
         for _ in tqdm(finished, "preparing", len(groups), initial=len(groups) - len(todo), unit="part", delay=1):
             pass
         skipped = [message for n in range(len(groups)) for message in json.loads((parts / f"{n}.json").read_bytes())]
@@ -113,6 +112,12 @@ def prepare(
     return report
 
 
+def stamp(item: Item, root: Path) -> tuple[Any, ...]:
+    """What tells a file from a changed one, without reading it."""
+    status = item.file.lstat()
+    return str(item.file.relative_to(root)), status.st_size, status.st_mtime_ns, item.person, item.split
+
+
 def prepare_part(
     folder: Path, files: list[tuple[Path, int | None]], size: int, frames: int, smallest: int, options: dict[str, Any]
 ) -> None:
@@ -121,7 +126,7 @@ def prepare_part(
 
     def faces_of(file: Path, person: int | None) -> Faces:
         if person is None:
-            raise BadFile(f"{file} is not in the data set's list of people.")
+            raise BadFile(f"{file} is not in the data set's lists of people.")
         found = []
         for image in spread_frames(file, frames):
             if min(image.shape[:2]) < smallest:
@@ -136,7 +141,7 @@ def prepare_part(
         for file, person in files:
             try:
                 yield faces_of(file, person), {}
-            except BadFile as error:
+            except BadFile as error:  # not printed: a public set has thousands
                 skipped.append(str(error))
 
     try:
@@ -147,7 +152,7 @@ def prepare_part(
     write_file(folder.with_suffix(".json"), json.dumps(skipped).encode())
 
 
-def contact_sheet(sets: list[FaceSet], each: int = 48) -> Any:
+def contact_sheet(sets: list[FaceSet], each: int = 48) -> np.ndarray:
     """Aligned crops, twelve to a row, evenly spaced through each set in turn."""
     chosen = [faces.faces(torch.linspace(0, len(faces) - 1, min(each, len(faces))).long(), 96) for faces in sets]
     return to_uint8(make_grid(Faces.cat(chosen).images, 12))

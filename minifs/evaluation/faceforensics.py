@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from minifs import UserError
 from minifs.data.layouts import videos
 from minifs.experts import Experts
+from minifs.faces import find
 from minifs.faces.track import progress_bar
-from minifs.media.files import skipping, whole_output
+from minifs.media.files import BadFile, skipping, whole_output
 from minifs.media.images import write_image
 from minifs.media.video import spread_frames
 from minifs.swap import Swapper, swap_file
@@ -25,26 +27,33 @@ def write_protocol(
     """Write the frames, and the `pairs.csv` that `evaluate_pairs` scores, whose path it returns.
 
     The names of `method`'s videos, `<target>_<source>.mp4`, say who is paired. The swaps are the swapper's, from
-    the middle frame of the source's video, or without a swapper those of the set itself.
+    the middle frame of the source's video, or without a swapper those of the set itself. A frame or a source
+    that shows no face is named and left out, whoever swaps, so every method is scored on the same frames.
     """
-    root, rows, skipped = Path(root).expanduser(), [], list[str]()
+    root, experts, rows, skipped = Path(root).expanduser(), experts or Experts(), [], list[str]()
     originals = {file.stem: file for file in videos(root, "original_sequences/youtube")}
-    fakes = videos(root, f"manipulated_sequences/{method}")
+    fakes = {file: file.stem.partition("_")[::2] for file in videos(root, f"manipulated_sequences/{method}")}
+    for fake, (target, source) in fakes.items():
+        if target not in originals or source not in originals:
+            raise UserError(f"{fake} pairs {target} with {source}, but {root} lacks the original of one.")
+
+    def write_face(path: Path, image: np.ndarray, what: str) -> None:
+        if not len(find.find_faces(image, experts)):
+            raise BadFile(f"No face was found in {what}.")
+        write_image(path, image, synthetic=False)
+
     with whole_output(out, [root], folder=True) as draft:
-        for fake in progress_bar(fakes, len(fakes), method):
-            target, _, source = fake.stem.partition("_")
-            if target not in originals or source not in originals:
-                raise UserError(f"{fake} pairs {target} with {source}, but {root} lacks the original of one.")
+        for fake, (target, source) in progress_bar(fakes.items(), len(fakes), method):
             with skipping(skipped):
-                portrait = f"source/{source}.png"
-                write_image(draft / portrait, next(spread_frames(originals[source], 1)), synthetic=False)
+                portrait, giver = f"source/{source}.png", originals[source]
+                write_face(draft / portrait, next(spread_frames(giver, 1)), f"the middle frame of {giver}")
                 # Some of the set's fakes are shorter than their originals, so the fake's frames set the numbers.
                 sides = [spread_frames(file, frames, like=fake) for file in (originals[target], fake)]
                 for n, (original, theirs) in enumerate(zip(*sides, strict=False)):
                     row = {name: f"{name}/{fake.stem}_{n}.png" for name in ("original", "swapped")}
                     before, after = (draft / name for name in row.values())
-                    write_image(before, original, synthetic=False)
-                    with skipping(skipped):  # a frame without a face is named, and costs only itself
+                    with skipping(skipped):
+                        write_face(before, original, f"frame {n + 1} of the {frames} from {originals[target]}")
                         if swapper:
                             swap_file(before, swapper, after, source=draft / portrait, label=False, experts=experts)
                         else:

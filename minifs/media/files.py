@@ -32,7 +32,11 @@ def skipping(skipped: list[str]) -> Iterator[None]:
         yield
     except BadFile as error:
         skipped.append(str(error))
-        tqdm.write(f"Skipped: {error}", sys.stderr)
+        say_skipped(error)
+
+
+def say_skipped(reason: object) -> None:
+    tqdm.write(f"Skipped: {reason}", sys.stderr)
 
 
 def check_input(path: str | Path) -> Path:
@@ -55,8 +59,10 @@ def list_media(path: str | Path) -> list[Path]:
     if not os.path.isdir(path):
         return [check_input(path)]
     found = []
-    for folder, subfolders, names in os.walk(path):
+    for folder, subfolders, names in os.walk(path, onerror=say_skipped):
         subfolders[:] = [name for name in subfolders if not name.startswith(CLUTTER)]
+        for link in filter(os.path.islink, (Path(folder, name) for name in subfolders)):
+            say_skipped(f"{link} is a link to a folder, which is not followed.")
         found += [Path(folder, name) for name in names if not name.startswith(CLUTTER)]
     found = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
     if not found:
