@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs, so that --help is quick."""
 
 import json
+import os
 import signal
 import sys
 from dataclasses import asdict
@@ -124,7 +125,8 @@ def train(
     choose(module.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
     footage, experts = (source, target) if method == "liae" else (data,), _experts(kind, root, pack, l2cs=l2cs, vgg=vgg)
     run = module.train(out, *footage, preset, experts=experts, **settings)
-    _print({"run": str(run.folder), "steps": run.step}, f"{run.folder} has had {run.step} steps.", as_json)
+    if os.environ.get("RANK", "0") == "0":  # of several processes, one answers
+        _print({"run": str(run.folder), "steps": run.step}, f"{run.folder} has had {run.step} steps.", as_json)
 
 
 @app.command()
@@ -141,13 +143,14 @@ def swap(
     kind: Kind = "builtin",
     root: Root = None,
     pack: Pack = "buffalo_l",
+    l2cs: L2CS = None,
     vgg: Vgg = None,
 ) -> None:
     """Swap a face in a picture, a video or a folder."""
     from minifs.methods import load_swapper
     from minifs.swap import swap_file
 
-    experts = _experts(kind, root, pack, vgg)
+    experts = _experts(kind, root, pack, vgg, l2cs=l2cs)
     swapper = load_swapper(model, experts, restorer)
     report = swap_file(
         target, swapper, out, source=source, label=label, experts=experts, tracks=track or [], person=person
@@ -232,9 +235,8 @@ def detect(
     result = detect(file, original, out, _experts(kind, root, pack))
     lines = [f"{name}: {round(value, 3)}" for name, value in result.items() if type(value) in (int, float)]
     lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
-    lines += ["The face is too small to judge well: a low score does not show that it is real."] * (
-        result["trust"] < 0.5
-    )
+    if result["trust"] < 0.5:
+        lines += ["The face is too small to judge well: a low score does not show that it is real."]
     lines += [f"marked as synthetic: {'yes' if result['marked'] else 'no'}", result["caveat"]]
     _print(result, "\n".join(lines), as_json)
 

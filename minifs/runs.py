@@ -162,7 +162,9 @@ def check_is_shipped(folder: Path) -> None:
 
 def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[str, str] | None = None) -> int:
     """The step from which this training may go on in the folder: 0 if it is new. Nothing is written."""
-    if not (folder / SETTINGS).exists():
+    with naming(folder, "read"):
+        new = not (folder / SETTINGS).exists()
+    if new:
         if folder.is_file():
             raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
         if any(path.name not in (LOCK, ".DS_Store", f"{SETTINGS}.partial") for path in folder.glob("*")):

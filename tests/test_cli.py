@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commands import answer, contents, refusal
 
-from minifs import cli
 from minifs.avatars import portraits, random_scene
 from minifs.demo import SOURCE, TARGET
 from minifs.geometry import angle_between, to_uint8
@@ -18,29 +18,9 @@ from minifs.media.marks import is_marked
 from minifs.media.video import Video
 
 
-@pytest.fixture
-def minifs(tmp_path, monkeypatch, capsys):
-    """Run a command line in an empty folder. Gives its exit status, standard output and standard error."""
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)  # the test process keeps its own handlers
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["minifs", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def answer(minifs):
-    def run(line):
-        status, out, err = minifs(f"{line} --json")
-        assert status == 0, err
-        return json.loads(out)
-
-    return run
 
 
 @pytest.fixture
@@ -55,7 +35,7 @@ def test_help_lists_the_commands():
     assert all(name in text for name in ("demo", "avatars", "faces", "train", "swap", "evaluate"))
 
 
-def test_faces_reads_the_gaze_that_avatars_labelled(answer, tmp_path):
+def test_faces_reads_the_gaze_that_avatars_labelled(tmp_path):
     answer("avatars --out set --people 4 --each 3 --size 320 --seed 1")
     labels, errors = pd.read_csv("set/labels.csv"), []
     assert len(labels) == 12 and labels["file"][4] == f"{labels['person'][4]}/1.png"
@@ -68,7 +48,7 @@ def test_faces_reads_the_gaze_that_avatars_labelled(answer, tmp_path):
     assert np.median(errors) < 3
 
 
-def test_train_swap_and_evaluate_on_clips(answer, tmp_path):
+def test_train_swap_and_evaluate_on_clips(tmp_path):
     answer("avatars --out clips --people 2 --size 128 --video 0.4")
     train = "train liae --source clips/0.mp4 --target clips/1.mp4 --out run --preset smoke --set flip=False"
     assert answer(f"{train} --steps 2")["steps"] == 2 and answer(f"{train} --steps 3")["steps"] == 3
@@ -78,18 +58,18 @@ def test_train_swap_and_evaluate_on_clips(answer, tmp_path):
     assert answer("evaluate clips/1.mp4 clips/1.mp4")["gaze_error_deg"] == 0
 
 
-def test_the_shipped_model_swaps_a_picture(answer, files):
+def test_the_shipped_model_swaps_a_picture(files):
     answer("swap target.png --model liae --out swap.png --no-label")
     changed = (read_image("swap.png") != read_image("target.png")).any(-1)
     assert 0.03 < changed.mean() < 0.25 and not changed[-30:].any() and is_marked("swap.png")
     assert answer("evaluate target.png swap.png --source source.png")["nearer_source"] == 1
 
 
-def test_the_default_preset_starts_from_the_shipped_weights(answer):
+def test_the_default_preset_starts_from_the_shipped_weights():
     assert answer("train liae --out run --steps 2 --set each=4")["steps"] == 2
 
 
-def test_a_slice_of_the_gaze_study_runs_and_resumes(answer, tmp_path):
+def test_a_slice_of_the_gaze_study_runs_and_resumes(tmp_path):
     line = "ablate gaze --out study --preset smoke --workers 1 --condition dfl --condition gaze-finetune --pair 20>26"
     assert answer(line)["cells"] == 5
     first = pd.read_csv("study/results.csv")
@@ -101,7 +81,7 @@ def test_a_slice_of_the_gaze_study_runs_and_resumes(answer, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["ghost", "amazingft"])
-def test_a_one_shot_model_trains_on_a_folder_and_swaps_with_a_restorer(answer, files, method):
+def test_a_one_shot_model_trains_on_a_folder_and_swaps_with_a_restorer(files, method):
     answer("avatars --out people --people 3 --each 2 --size 128")
     for name in method, "restorer":
         assert answer(f"train {name} --data people --out my-{name} --preset smoke")["steps"] == 3
@@ -124,13 +104,13 @@ def test_a_one_shot_model_trains_on_a_folder_and_swaps_with_a_restorer(answer, f
         ("detector", "without-warp", "auc_warp"),
     ],
 )
-def test_a_slice_of_each_study_runs(answer, study, condition, metric):
+def test_a_slice_of_each_study_runs(study, condition, metric):
     answer(f"ablate {study} --out study --preset smoke --workers 1 --condition {condition} --seed 1")
     table = pd.read_csv("study/results.csv").set_index(["condition", "metric"])
     assert np.isfinite(table.loc[(condition, metric), "value"]) and is_marked("study/means.png")
 
 
-def test_demo(answer, tmp_path):
+def test_demo(tmp_path):
     means = answer("demo --out tour")
     assert means["swap"]["gaze_error_truth_deg"] < means["constant gaze"]["gaze_error_truth_deg"] / 2
     assert is_marked("tour/swaps.png") and json.loads((tmp_path / "tour/scores.json").read_text()) == means
@@ -169,6 +149,14 @@ def test_demo(answer, tmp_path):
         ("swap target.png --model liae --out a.png --track 0 --track 7", "track number 7"),
         (f"swap {'x' * 300} --model liae --out a.png", "Cannot read"),
         (f"swap target.png --model {'x' * 300} --out a.png", "is neither"),
+        (f"train liae --out run --source {'x' * 300} --target target.png", "Cannot read"),
+        (f"train liae --out {'x' * 300} --preset smoke", "too long"),
+        ("detect target.png --original gone.png", "gone.png does not exist"),
+        ("detect target.png --out target.png", "would overwrite the input"),
+        ("evaluate target.png source.png --out source.png", "would overwrite the input"),
+        ("train liae --source source.png --target target.png --out target.png", "is a file"),
+        ("evaluate blank.png target.png", "No face was found in blank.png"),
+        ("evaluate target.png blank.png --out report", "No face was found in blank.png"),
         ("evaluate target.png target.png --inception", "--pairs"),
         ("evaluate target.png", "ORIGINAL and SWAPPED"),
         ("evaluate target.png gone.png --out report", "gone.png does not exist"),
@@ -178,8 +166,6 @@ def test_demo(answer, tmp_path):
         ("avatars --out target.png", "not a folder"),
     ],
 )
-def test_a_mistake_gives_one_message_and_leaves_nothing(minifs, files, tmp_path, line, cause):
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    status, out, err = minifs(line)
-    assert (status, out) == (2, "") and cause in err and err.count("Error") == 1
-    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.iterdir()} == before
+def test_a_mistake_gives_one_message_and_leaves_nothing(files, tmp_path, line, cause):
+    before = contents(tmp_path)
+    assert cause in refusal(line) and contents(tmp_path) == before

@@ -2,12 +2,12 @@
 
 import csv
 import json
-import sys
 
 import pandas as pd
 import pytest
+from commands import answer
 
-from minifs import UserError, cli
+from minifs import UserError
 from minifs.perception import analyse, design, qualtrics, read_codebook, read_ratings, read_survey
 from minifs.perception.analysis import PAPER_EYES
 from minifs.perception.answers import Answers, Rating
@@ -159,25 +159,24 @@ def test_a_survey_past_the_limits_is_refused(file, codebook, tmp_path):
         read_codebook(codebook)
 
 
-def test_the_command_gives_the_papers_statistics_and_nothing_personal(file, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("form", [{"delimiter": "\t", "encoding": "utf-16"}, {"legacy": True, "encoding": "utf-8-sig"}])
+def test_the_command_gives_the_papers_statistics_and_nothing_personal(file, tmp_path, monkeypatch, form):
     stimuli = "".join(f'{name} = {{scene = "a", condition = "{name}"}}\n' for name in PAPER_EYES)
     (tmp_path / "book.toml").write_text(f'[columns]\nfake = "{{}}_Q1"\nattributes = "{{}}_Q2"\n[stimuli]\n{stimuli}')
     rows = [
         ("0", "1", [c for eyes, fake in PAPER_EYES.values() for c in (90 * (n < fake), "Eyes" if n < eyes else "Nose")])
         for n in range(208)
     ]
-    export(file, rows, [f"{name}_Q{n}" for name in PAPER_EYES for n in (1, 2)])
+    rows += [("Survey Preview", "True", rows[0][2]), ("IP Address", "False", rows[0][2])]
+    export(file, rows, [f"{name}_Q{n}" for name in PAPER_EYES for n in (1, 2)], **form)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["minifs", "survey", file.name, "--codebook=book.toml", "--out=out", "--json"])
-    with pytest.raises(SystemExit, match="0"):
-        cli.app()
-    printed = capsys.readouterr().out
-    result = json.loads(printed)
+    result = answer(f"survey {file.name} --codebook=book.toml --out=out")
+    assert result["dropped"] == {"preview": 1, "unfinished": 1}
     assert (result["viewers"], result["simulated"]) == (208, False)
     assert result["tests_eyes_if_fake"][0]["statistic"] == pytest.approx(16.27, abs=0.005)
     eyes = pd.read_csv("out/table2.csv").query("attribute == 'eyes'")
     assert eyes["judged_fake"].round(2).tolist() == [37.50, 71.23, 67.41, 62.94]
-    written = printed + "".join(path.read_text("utf-8") for path in (tmp_path / "out").glob("*.csv"))
+    written = str(result) + "".join(path.read_text("utf-8") for path in (tmp_path / "out").glob("*.csv"))
     assert "judged_fake.png" in result["files"] and not any(secret in written for secret in PERSONAL)
 
 

@@ -39,25 +39,19 @@ def write_avatars(
         for frame, (scene, file) in enumerate(zip(scenes, files, strict=True)):
             angles = ("gaze_pitch", "gaze_yaw", "head_pitch", "head_yaw", "head_roll")
             row = {f"{name}_deg": value for name, value in zip(angles, scene.gaze_deg + scene.head_deg, strict=True)}
-            rows.append(
-                {"file": file, **({"frame": frame} if video else {}), "person": scene.person}
-                | row
-                | {"emotion": scene.emotion}
-            )
+            which = {"file": file, "frame": frame} if video else {"file": file}
+            rows.append({**which, "person": scene.person, **row, "emotion": scene.emotion})
 
     total = people * (round(video * FPS) if video else each)
     with whole_output(out, folder=True) as draft, tqdm(total=total, unit="picture", delay=1) as bar:
         for person in (1_000_000 * seed + number for number in TEST_PEOPLE[:people]):
             if video:
                 scenes = talking_clip(person, video, FPS, seed)
-                write_video(
-                    draft / f"{person}.mp4", pictures(scenes, [f"{person}.mp4"] * len(scenes)), FPS, synthetic=False
-                )
+                images = pictures(scenes, [f"{person}.mp4"] * len(scenes))
+                write_video(draft / f"{person}.mp4", images, FPS, synthetic=False)
             else:
-                scenes, files = (
-                    [random_scene(person, n, seed) for n in range(each)],
-                    [f"{person}/{n}.png" for n in range(each)],
-                )
+                scenes = [random_scene(person, n, seed) for n in range(each)]
+                files = [f"{person}/{n}.png" for n in range(each)]
                 for image, file in zip(pictures(scenes, files), files, strict=True):
                     write_image(draft / file, image, synthetic=False)
         pd.DataFrame(rows).round(3).to_csv(draft / "labels.csv", index=False)

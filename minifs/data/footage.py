@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,7 +17,7 @@ from minifs import UserError
 from minifs.data.faceset import FORMAT, FaceSet, cache_folder
 from minifs.faces.track import main_faces, progress_bar
 from minifs.geometry import Faces
-from minifs.media.files import BadFile, check_input, list_media, skipping, writing
+from minifs.media.files import BadFile, check_input, list_media, say_skipped, skipping, writing
 
 if TYPE_CHECKING:
     from minifs.experts import Experts
@@ -44,7 +44,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
     if folder.exists():
         faces = FaceSet(folder)
         for message in faces.info["skipped"]:
-            print(f"Skipped: {message}", file=sys.stderr)
+            say_skipped(message)
         return faces
 
     people = {top: number for number, top in enumerate(dict.fromkeys(name.partition("/")[0] for name in files))}
@@ -66,12 +66,12 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
 
 def prepared(path: str | Path) -> FaceSet | None:
     """The face set that a folder is, or the training split of one that `prepare` wrote."""
-    if Path(path, ".parts").exists():
+    if os.path.isdir(Path(path, ".parts")):
         raise UserError(f"{path} is only partly prepared. Run the same preparation again to finish it.")
     for folder in Path(path), Path(path, "train"):
-        if (folder / "faceset.json").exists():
+        if os.path.isfile(folder / "faceset.json"):
             return FaceSet(folder)
-    if any(Path(path, split, "faceset.json").exists() for split in ("val", "test")):
+    if any(os.path.isfile(Path(path, split, "faceset.json")) for split in ("val", "test")):
         raise UserError(f"{path} has nobody in its train split. Name its val or test folder, or add more people.")
     return None
 

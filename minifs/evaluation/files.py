@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice, repeat, zip_longest
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from minifs.faces import find
 from minifs.faces.track import Tracked, main_faces, progress_bar, track_file
 from minifs.geometry import EYES, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
 from minifs.media.files import BadFile, check_input, whole_output
-from minifs.media.images import write_image
+from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
 from minifs.media.video import Frame, Video, is_video, read_frames, rewrite_video
 
@@ -94,6 +95,8 @@ class Comparison:
         tables: list[pd.DataFrame] = []
         for numbers, files, landmarks in _in_step(original, [swapped, *filter(None, [true_swap])], experts):
             tables += self._measure(numbers, files, landmarks, experts)
+        if self.source:  # a list of pairs keeps thousands of these
+            self.source = replace(self.source, images=torch.empty(0))
         self.faces = pd.concat(tables, ignore_index=True).assign(pair=str(swapped))
         frames, drift = self.get("frame"), self.get("drift")
         if len(frames) > 2:
@@ -195,25 +198,30 @@ def evaluate(
 def _draw(comparison: Comparison, original: Path, swapped: Path, out: Path) -> None:
     from minifs.viz import gaze, save_figure
 
-    faces, frames = comparison.faces, comparison.get("frame")
-    faces[faces["condition"] == SWAP].drop(columns=["condition", "pair"]).round(4).to_csv(
-        out / "frames.csv", index=False
-    )
+    frames = comparison.get("frame")
+    table = comparison.faces[comparison.faces["condition"] == SWAP].drop(columns=["condition", "pair"])
     gazes = {"original": comparison.get(f"{NO_SWAP} gaze"), "swap": comparison.get(f"{SWAP} gaze")}
     pupils, rows = comparison.get("pupils"), {number: row for row, number in enumerate(frames.tolist())}
 
-    def side_by_side() -> Iterator[np.ndarray]:
-        for number, (before, after) in enumerate(zip(read_frames(original)[0], read_frames(swapped)[0], strict=True)):
-            sides = [before, _like(after, before, swapped)]
-            if (row := rows.get(number)) is not None:
-                sides = [gaze.draw_gaze(side, pupils[row], gazes["original"][row], gaze.TRUE) for side in sides]
-                sides[1] = gaze.draw_gaze(sides[1], pupils[row], gazes["swap"][row], gaze.READ)
-            yield caption(np.hstack(sides))
+    def side_by_side(number: int, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        sides = [before, _like(after, before, swapped)]
+        if (row := rows.get(number)) is not None:
+            sides = [gaze.draw_gaze(side, pupils[row], gazes["original"][row], gaze.TRUE) for side in sides]
+            sides[1] = gaze.draw_gaze(sides[1], pupils[row], gazes["swap"][row], gaze.READ)
+        return caption(np.hstack(sides))
 
+    afters = read_frames(swapped)[0]
     if is_video(original):
-        video = Video(original)
-        timed = zip(side_by_side(), progress_bar(video, video.count, "gaze.mp4"), strict=True)
-        rewrite_video(out / "gaze.mp4", (Frame(image, frame.time, frame.duration) for image, frame in timed), video)
-        save_figure(gaze.over_time(frames / float(video.fps), gazes, comparison.get("shut")), out / "gaze.png")
+        video, times = Video(original), []
+
+        def overlaid() -> Iterator[Frame]:
+            for number, frame in enumerate(progress_bar(video, video.count, "gaze.mp4")):
+                times.append(float(frame.time))
+                yield frame._replace(image=side_by_side(number, frame.image, next(afters)))
+
+        rewrite_video(out / "gaze.mp4", overlaid(), video)
+        table["time_s"] = (seconds := torch.tensor(times, dtype=torch.float64)[frames]).numpy()
+        save_figure(gaze.over_time(seconds, gazes, comparison.get("shut")), out / "gaze.png")
     else:
-        write_image(out / "gaze.png", next(side_by_side()))
+        write_image(out / "gaze.png", side_by_side(0, read_image(original), next(afters)))
+    table.round(4).to_csv(out / "frames.csv", index=False)
