@@ -8,12 +8,14 @@ from minifs.avatars import EMOTIONS, Scene, talking_clip
 from minifs.experts import Experts
 from minifs.forensics import fakes
 from minifs.forensics.cues import read_faces
+from minifs.forensics.network import ImageScorer
 from minifs.geometry import Faces
 
 FPS = 10
 SWAPS = ["liae", *fakes.ONE_SHOT]
 ALTERATIONS = [*SWAPS, "reenactment", "blurred", "compressed"]
 cached_swapper = cache(lambda name: fakes.swapper_for(name, Experts()))
+shipped_scorer = cache(ImageScorer)
 
 
 class Clip:
@@ -38,4 +40,6 @@ class Clip:
         return Faces(faces.images, self.experts.landmarks(faces.images)[0], faces.matrices, faces.person)
 
     def read(self, how: str = "real") -> pd.DataFrame:
-        return read_faces(self.altered(how), self.experts)
+        """A row for each frame, as `detect` reads a file."""
+        faces = self.altered(how)
+        return read_faces(faces, self.experts).assign(log_odds=shipped_scorer()(faces.images).numpy(), trust=1)

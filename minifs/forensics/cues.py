@@ -39,12 +39,10 @@ def roaming_deg(turn_deg: Tensor) -> Tensor:
 
 def clip_cues(frames: pd.DataFrame) -> dict[str, float]:
     """One number for each of `CUES`, from one face's rows in time order."""
-    opening = frames["eye_opening"]
+    opening, emotion = frames["eye_opening"], frames["emotion"]
     return {
         "entropy": float((frames["entropy_bits"] - frames["surround_entropy_bits"]).mean()),
-        "emotion": float(
-            (frames["emotion"] != frames["emotion"].mode()[0]).mean()
-        ),  # how often it is not the usual one
+        "emotion": float((emotion != emotion.mode()[0]).mean()),  # how often it is not the usual one
         "gaze": float(roaming_deg(torch.tensor(frames[["eye_pitch_deg", "eye_yaw_deg"]].to_numpy()))),
         "blink": float(1 - opening.min() / max(opening.median(), 1e-3)),  # how far the lids ever close
     }

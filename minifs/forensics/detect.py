@@ -1,6 +1,8 @@
 """Score a file: the image network on every face, and for a clip a smaller say from how the face behaves."""
 
+import itertools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,7 @@ from minifs.forensics.cues import CUES, clip_cues, read_faces
 from minifs.forensics.fakes import SIZE
 from minifs.forensics.network import PRIOR, ImageScorer
 from minifs.geometry import Faces
-from minifs.media.files import whole_output
+from minifs.media.files import check_input, whole_output
 from minifs.media.marks import is_marked
 
 if TYPE_CHECKING:
@@ -41,20 +43,19 @@ def trust(crop_px: np.ndarray) -> np.ndarray:
 
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
     """A row for each face in each frame. `.attrs["frames"]` counts the frames, with a face or without."""
-    tables, start = [], 0
-    for batch in batches(track_file(path, experts)):
-        seen = [(start + n, k, image, points) for n, (image, faces) in enumerate(batch) for k, points in faces.items()]
-        if seen:
-            frames, tracks, images, landmarks = zip(*seen, strict=True)
-            faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
-            x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
-            place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
-            place["trust"] = trust(faces.matrices[..., 0].norm(dim=-1).numpy())
-            odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
-            tables.append(place.join(read_faces(faces, experts)).assign(log_odds=odds))
-        start += len(batch)
+    tables, numbers = [], itertools.count()
+    tracked = zip(track_file(path, experts), numbers, strict=False)
+    seen: Iterator[Any] = ((image, n, k, points) for (image, faces), n in tracked for k, points in faces.items())
+    for batch in batches(seen):
+        images, frames, tracks, landmarks = zip(*batch, strict=True)
+        faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
+        x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
+        place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
+        place["trust"] = trust(faces.matrices[..., 0].norm(dim=-1).numpy())
+        odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
+        tables.append(place.join(read_faces(faces, experts)).assign(log_odds=odds))
     table = pd.concat(tables, ignore_index=True)
-    table.attrs["frames"] = start
+    table.attrs["frames"] = next(numbers)
     return table
 
 
@@ -95,6 +96,7 @@ def detect(
     Of several faces the most suspect is reported, leaving out those that are only glimpsed. `original` adds the
     paper's paired measures. `out` is a folder for `frames.csv` and `frames.png`.
     """
+    inputs = [check_input(file) for file in filter(None, (path, original))]  # both, before the slow work on one
     experts, scorer = experts or Experts(), ImageScorer(model)
     table = read_file(path, experts, scorer)
     least = table["track"].value_counts().max() / 10
@@ -116,7 +118,7 @@ def detect(
     if out:
         from minifs.viz import save_figure
 
-        with whole_output(out, [path, *([original] if original else [])], folder=True) as draft:
+        with whole_output(out, inputs, folder=True) as draft:
             names = {
                 column: frames[column].map(dict(enumerate(emotion.NAMES))) for column in frames.filter(like="emotion")
             }

@@ -36,13 +36,10 @@ def simulate(
             parts = [part for part in ATTRIBUTES if part not in ("eyes", "none") and rng.random() < 0.25]
             said: dict[str, Any] = {"fake": round(50 + 50 * np.tanh(lean))}
             said["attributes"] = parts + ["eyes"] * bool(eyes < ndtri(effect.eyes)) or ["none"]
-            for scales, centre, top in (
-                (ADJECTIVES, effect.uncanniness + unease, 7),
-                (OPINIONS, effect.opinion + liking / 2, 5),
-            ):
-                said |= dict(
-                    zip(scales, rng.normal(centre, 0.7, 5).clip(1, top).round().astype(int).tolist(), strict=True)
-                )
+            families = (ADJECTIVES, effect.uncanniness + unease, 7), (OPINIONS, effect.opinion + liking / 2, 5)
+            for scales, centre, top in families:
+                points = rng.normal(centre, 0.7, 5).clip(1, top).round().astype(int).tolist()
+                said |= dict(zip(scales, points, strict=True))
             ratings[name] = Rating(**{question: said[question] for question in STUDIES[book.study]})
         who: dict[str, Any] = {"survey": book.survey, "viewer": rng.bytes(8).hex(), "group": seat % len(groups)}
         crowd.append(Answers(**who, finished=True, simulated=True, ratings=ratings))

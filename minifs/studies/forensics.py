@@ -3,7 +3,7 @@
 Nothing trains: a seed picks the people. The clips all show the shipped LIAE's target, for LIAE alone.
 """
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ import pandas as pd
 from minifs import UserError
 from minifs.data.avatars import TEST_PEOPLE
 from minifs.forensics.clips import ALTERATIONS, Clip
-from minifs.forensics.cues import CUES, auc, clip_cues, read_faces
+from minifs.forensics.cues import CUES, auc, clip_cues
 from minifs.forensics.detect import evidence, paired
-from minifs.forensics.network import PRESETS, ImageScorer, swappers_fingerprint
+from minifs.forensics.network import PRESETS, swappers_fingerprint
 from minifs.methods.liae import LIAESettings
 from minifs.runs import Run, checksum
 from minifs.settings import choose
@@ -23,7 +23,6 @@ from minifs.studies.runner import Cell, Study
 
 SHOWN = ["entropy_change_bits", "emotion_mse", "emotion_disagreement", "detector_auc"]
 SIGNS = {"entropy": -1, "emotion": 1, "gaze": -1, "blink": -1}  # which way each cue is said to move in a fake
-shipped_scorer = cache(ImageScorer)
 
 
 def study(preset: str, changes: dict[str, Any]) -> Study:
@@ -36,21 +35,16 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     return Study("forensics", cells, measure, preset, f"{one_shot.fingerprint()}-{networks}")
 
 
-def read(clip: Clip, how: str) -> pd.DataFrame:
-    faces = clip.altered(how)
-    return read_faces(faces, clip.experts).assign(log_odds=shipped_scorer()(faces.images).numpy(), trust=1)
-
-
 @lru_cache(2)
 def originals(seed: int, liae: bool, clips: int, seconds: float) -> list[tuple[Clip, pd.DataFrame]]:
     takes = range(seed * clips, (seed + 1) * clips)
     filmed = [Clip(LIAESettings.target_person if liae else TEST_PEOPLE[4000 + 50 * n], n, seconds) for n in takes]
-    return [(clip, read(clip, "real")) for clip in filmed]
+    return [(clip, clip.read()) for clip in filmed]
 
 
 def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     filmed = originals(cell.seed, cell.condition == "liae", **cell.settings)
-    real, fake = [frames for _, frames in filmed], [read(clip, cell.condition) for clip, _ in filmed]
+    real, fake = [frames for _, frames in filmed], [clip.read(cell.condition) for clip, _ in filmed]
     values = pd.DataFrame(map(paired, real, fake)).mean().to_dict()
     cues = [pd.DataFrame(map(clip_cues, side)) for side in (real, fake)]
     values |= {f"{name}_cue_auc": auc(*(SIGNS[name] * side[name] for side in cues)) for name in CUES}
