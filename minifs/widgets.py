@@ -18,7 +18,7 @@ def explore(draw: Callable[..., tuple[np.ndarray, str]], **ranges: tuple[float, 
     picture, caption = ipywidgets.Image(format="png"), ipywidgets.Label()
     sliders = {
         name: ipywidgets.FloatSlider(
-            min(max(0, low), high), min=low, max=high, step=(high - low) / 60, description=name
+            0 if low <= 0 <= high else (low + high) / 2, min=low, max=high, step=(high - low) / 60, description=name
         )
         for name, (low, high) in ranges.items()
     }
@@ -36,4 +36,5 @@ def explore(draw: Callable[..., tuple[np.ndarray, str]], **ranges: tuple[float, 
     for slider in sliders.values():
         slider.observe(redraw, "value")
     redraw()
-    return ipywidgets.HBox([picture, ipywidgets.VBox([*sliders.values(), caption])])
+    layout = {"flex_flow": "row wrap", "align_items": "flex-start"}  # the sliders go under a wide picture
+    return ipywidgets.HBox([picture, ipywidgets.VBox([*sliders.values(), caption])], layout=layout)

@@ -11,9 +11,13 @@ from minifs import UserError
 from minifs.perception.answers import Answers, Rating
 from minifs.perception.design import QUESTIONS, STUDIES, read_codebook
 
+QUESTIONS_SIDE = {"flex": "1 1 480px", "margin": "0 0 0 12px"}
+
 
 def _text(words: str) -> w.HTML:
-    return w.HTML(f"<p style='max-width: 42em; line-height: 1.4; white-space: pre-line'>{html.escape(words)}</p>")
+    return w.HTML(
+        f"<p style='max-width: 42em; line-height: 1.4; margin: 0.4em 0 0; white-space: pre-line'>{html.escape(words)}</p>"
+    )
 
 
 class Rater(w.VBox):
@@ -46,8 +50,10 @@ class Rater(w.VBox):
         said = {name: box.value for name, box in self.inputs.items() if name != "attributes"}
         if "attributes" in self.inputs:
             said["attributes"] = [part for part, box in self.inputs["attributes"].items() if box.value]
-        if any(value in (None, []) for value in said.values()) or ("fake" in said and not self.moved):
-            raise UserError("Please answer every question. A slider must be moved.")
+        if any(value in (None, []) for value in said.values()):
+            raise UserError("Please answer every question.")
+        if "fake" in said and not self.moved:
+            raise UserError("Please move the slider, even if you then put it back.")
         if "none" in said.get("attributes", []) and len(said["attributes"]) > 1:
             raise UserError("Tick None only on its own.")
         ratings = self.answers.ratings | {self.order[len(self.answers.ratings)]: Rating(**said)}
@@ -62,14 +68,16 @@ class Rater(w.VBox):
         done = len(self.answers.ratings)
         file = self.folder / "page" / self.order[done]
         shown = [w.Video.from_file(file, loop=False) if file.suffix == ".mp4" else w.Image.from_file(file)]
-        shown[0].layout = {"width": "420px", "max_height": "420px", "object_fit": "contain"}
+        shown[0].layout = {"width": "320px", "max_height": "420px", "object_fit": "contain"}
         for role in ("source", "target"):
             if (picture := file.with_suffix(f".{role}.png")).exists():
-                shown.append(w.VBox([w.Image.from_file(picture, width=160), w.Label(role)]))
+                shown.append(w.VBox([w.Image.from_file(picture, width=150), w.Label(role)]))
         self.moved, self.button.description = False, "Next"
         rows = [row for name in STUDIES[self.book.study] for row in self._ask(name, QUESTIONS[name])]
         title = w.Label(f"{done + 1} of {len(self.order)}. Look at all of it before you answer.")
-        self.children = [title, w.HBox(shown), *rows, self.button, self.note]
+        # Side by side, or the next clip would play out of sight of a viewer who has scrolled down to the button.
+        sides = [w.VBox([shown[0], w.HBox(shown[1:])]), w.VBox([*rows, self.button, self.note], layout=QUESTIONS_SIDE)]
+        self.children = [title, w.HBox(sides, layout={"flex_flow": "row wrap"})]
 
     def _ask(self, name: str, question: dict[str, Any]) -> list[w.Widget]:
         if "parts" in question:
@@ -77,10 +85,10 @@ class Rater(w.VBox):
             self.inputs[name] = {part: w.Checkbox(description=t, **narrow) for part, t in question["parts"].items()}
             return [_text(question["text"]), w.HBox([*self.inputs[name].values()], layout={"flex_flow": "row wrap"})]
         if "points" in question:
-            box = w.ToggleButtons(options=range(1, question["points"] + 1), value=None, style={"button_width": "3em"})
+            box = w.ToggleButtons(options=range(1, question["points"] + 1), value=None, style={"button_width": "2.2em"})
         else:
-            box = w.IntSlider(50, 0, 100)
+            box = w.IntSlider(50, 0, 100, layout={"width": "18em"})
             box.observe(lambda _: setattr(self, "moved", True), "value")
         self.inputs[name] = box
-        low, high = (w.Label(end, layout={"width": "10em"}) for end in question["ends"])
+        low, high = (w.Label(end, layout={"width": "9.5em"}) for end in question["ends"])
         return [_text(question["text"])] * bool(question["text"]) + [w.HBox([low, box, high])]
