@@ -1,9 +1,10 @@
 # Every target builds .venv first if it has to. PYTHON names the interpreter to build it with.
 PYTHON ?= python3
+COURSE ?= classroom
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test lint lab notebooks
+.PHONY: install demo test lint lab student notebooks
 
 install: .venv/installed
 
@@ -30,6 +31,11 @@ lint: install
 lab: install
 	$(BIN)/jupyter lab notebooks
 
+# An nbgrader course, with the student edition in $(COURSE)/release. SEED is yours to choose: see docs/teaching.md.
+student: install
+	@$(BIN)/python course/build.py --seed "$(SEED)" --out "$(COURSE)"
+
 # Store the lessons again with fresh outputs, from the laptop preset.
 notebooks: install
+	$(BIN)/python course/stamp.py
 	$(BIN)/python data_scripts/store_notebooks.py
