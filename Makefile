@@ -33,7 +33,7 @@ lab: install
 
 # An nbgrader course, with the student edition in $(COURSE)/release. SEED is yours to choose: see docs/teaching.md.
 student: install
-	@$(BIN)/python course/build.py --seed "$(SEED)" --out "$(COURSE)"
+	@$(BIN)/python course/student_edition.py --seed "$(SEED)" --out "$(COURSE)"
 
 # Store the lessons again with fresh outputs, from the laptop preset.
 notebooks: install

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import capstone
 import nbformat
@@ -26,7 +27,9 @@ def run(*arguments, cwd=None):
 
 
 def build(seed, out):
-    return run(student_edition.__file__, "--seed", seed, "--out", out)
+    """`make student`, with this Python in place of .venv's."""
+    command = ["make", "--old-file=install", "student", f"BIN={Path(sys.executable).parent}", f"SEED={seed}"]
+    return subprocess.run([*command, f"COURSE={out}"], cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")

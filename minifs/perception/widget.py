@@ -15,9 +15,8 @@ QUESTIONS_SIDE = {"flex": "1 1 480px", "margin": "0 0 0 12px"}
 
 
 def _text(words: str) -> w.HTML:
-    return w.HTML(
-        f"<p style='max-width: 42em; line-height: 1.4; margin: 0.4em 0 0; white-space: pre-line'>{html.escape(words)}</p>"
-    )
+    style = "max-width: 42em; line-height: 1.4; margin: 0.4em 0 0; white-space: pre-line"
+    return w.HTML(f"<p style='{style}'>{html.escape(words)}</p>")
 
 
 class Rater(w.VBox):
