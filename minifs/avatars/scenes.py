@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter1d
 
 from minifs.avatars.head import rotation
 from minifs.avatars.veils import THINGS
@@ -99,8 +100,6 @@ def random_scene(person: int, number: int, seed: int = 0, turn: float = 1.0) -> 
 
 def talking_clip(person: int, seconds: float, fps: float = 25, seed: int = 0, emotion: str = "neutral") -> list[Scene]:
     """A scene for each frame of someone talking: the head drifts, the eyes jump and blink, the mouth speaks."""
-    from scipy.ndimage import gaussian_filter1d
-
     rng = np.random.default_rng([person, seed, 5])
     rate = 200  # motion is drawn at 200 Hz, so it is the same at any frame rate
     times = np.arange(round(rate * seconds) + 1) / rate

@@ -1,21 +1,24 @@
 """Avatars as cached face sets, and who may be trained on."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from tqdm import tqdm
 
-from minifs import ASSETS, avatars
-from minifs.avatars import Scene, random_scene, render
+from minifs import ASSETS
 from minifs.data.faceset import FaceSet, cache_folder
 from minifs.geometry import Faces
+
+if TYPE_CHECKING:  # the renderer is slow to import, and a swap of footage never needs it
+    from minifs.avatars import Scene
 
 # No network trains on a test person, and no judge on anyone that a teacher or a swapper has seen.
 # LIAE must learn its own pair, so it is tested on pictures of them that it has not seen.
@@ -27,7 +30,7 @@ JUDGE_PEOPLE = range(200_000, 300_000)
 @cache
 def renderer_fingerprint() -> str:
     """Changes whenever the renderer's code or head does, so that a stale set is never used."""
-    files = [*sorted(Path(avatars.__file__).parent.glob("*.py")), ASSETS / "head.npz"]
+    files = [*sorted(ASSETS.parent.glob("avatars/*.py")), ASSETS / "head.npz"]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
@@ -35,6 +38,8 @@ def rendered(
     scenes: Iterator[Scene], count: int, *args: Any, **options: Any
 ) -> Iterator[tuple[Faces, dict[str, Tensor]]]:
     """Render a stream of scenes in batches, for `FaceSet.write`. The rest is passed to `render`."""
+    from minifs.avatars import render
+
     with tqdm(desc="rendering", total=count, unit="face", delay=2, mininterval=1) as bar:
         while batch := list(islice(scenes, 32)):
             faces, truth = render(batch, *args, **options)
@@ -51,6 +56,8 @@ def avatar_set(
     people: Sequence[int], each: int, size: int, seed: int = 0, margin: float = 1.25, restyle: bool = False
 ) -> FaceSet:
     """`each` random pictures of each person, for aligned crops of `size` pixels. Rendered once, then cached."""
+    from minifs.avatars import random_scene
+
     info = {"people": list(people), "each": each, "size": size, "seed": seed, "margin": margin, "restyle": restyle}
     key = hashlib.sha256(json.dumps([info, renderer_fingerprint()]).encode()).hexdigest()[:16]
     folder = cache_folder() / f"avatars-{key}"
