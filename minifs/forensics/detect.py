@@ -43,7 +43,7 @@ def trust(crop_px: np.ndarray) -> np.ndarray:
 
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
     """A row for each face in each frame. `.attrs["frames"]` counts the frames, with a face or without."""
-    tables, numbers = [], itertools.count()
+    rows, numbers = [], itertools.count()
     tracked = zip(track_file(path, experts), numbers, strict=False)
     seen: Iterator[Any] = ((image, n, k, points) for (image, faces), n in tracked for k, points in faces.items())
     for batch in batches(seen):
@@ -53,8 +53,9 @@ def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.Dat
         place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
         place["trust"] = trust(faces.matrices[..., 0].norm(dim=-1).numpy())
         odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
-        tables.append(place.join(read_faces(faces, experts)).assign(log_odds=odds))
-    table = pd.concat(tables, ignore_index=True)
+        # As plain numbers: small arrays that stay would splinter the heap, and memory would grow with the clip.
+        rows += place.join(read_faces(faces, experts)).assign(log_odds=odds).to_dict("records")
+    table = pd.DataFrame(rows)
     table.attrs["frames"] = next(numbers)
     return table
 
