@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -196,8 +197,9 @@ def swap_file(
 
         if target.is_dir():
             names = _output_names(target, files)
-            for name in names.values():
-                check_output(out / name, inputs)
+            originals = {os.path.realpath(file): file for file in files}  # a link's may lie outside the folder
+            for place in (out / name for name in names.values()):
+                check_output(place, [*inputs, originals.get(os.path.realpath(place), target)])
             for file in progress_bar(files, len(files), target):
                 with skipping(report.skipped):
                     swap_one(file, draft / names[file])

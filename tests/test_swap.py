@@ -162,3 +162,15 @@ def test_a_mistake_is_named_and_changes_nothing(tmp_path, monkeypatch, experts, 
     with pytest.raises(UserError, match=message):
         swap_file(target, Stripes(), out, experts=experts, **options)
     assert {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("link", ["a.png", "b.png"])
+def test_a_folder_of_links_cannot_be_swapped_onto_their_originals(tmp_path, experts, link):
+    write_image(photo := tmp_path / "photos" / "a.png", scene(ann=(60, 60)), synthetic=False)
+    write_image(tmp_path / "chosen" / "a.png", scene(ann=(70, 60)), synthetic=False)
+    (tmp_path / "chosen" / link).unlink(missing_ok=True)
+    (tmp_path / "chosen" / link).symlink_to(photo)
+    before = photo.read_bytes()
+    with pytest.raises(UserError, match="would overwrite"):
+        swap_file(tmp_path / "chosen", NoSwap(), tmp_path / "photos", experts=experts)
+    assert photo.read_bytes() == before

@@ -263,3 +263,11 @@ def test_a_tag_that_is_not_utf_8_does_not_stop_a_video(tmp_path):
     write_video(tmp_path / "a.mp4", np.zeros((3, 32, 32, 3), np.uint8))
     (tmp_path / "a.mp4").write_bytes((tmp_path / "a.mp4").read_bytes().replace(b"made with", b"m\xe4de w\xefth"))
     assert len(list(Video(tmp_path / "a.mp4"))) == 3 and is_marked(tmp_path / "a.mp4")
+
+
+def test_a_mirrored_view_of_an_array_is_written_as_it_looks(tmp_path):
+    image = np.zeros((32, 64, 3), np.uint8)
+    image[:, :32] = 200
+    write_video(tmp_path / "a.mp4", [image[:, ::-1]])
+    (frame,) = Video(tmp_path / "a.mp4")
+    assert frame.image[:, :28].max() < 5 and frame.image[:, 36:].min() > 195

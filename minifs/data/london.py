@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -17,4 +17,4 @@ def people(folder: Path, side: str) -> list[Path]:
 
 def pupils(photo: Path) -> Tensor:
     """The set's own points for the two pupils of a neutral frontal photo, in pixels."""
-    return torch.tensor(np.loadtxt(photo.with_suffix(".csv"), np.float32, delimiter=",", skiprows=1)[:2])
+    return torch.tensor(pd.read_csv(photo.with_suffix(".csv"))[["x", "y"]].to_numpy("float32")[:2])
