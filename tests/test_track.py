@@ -6,9 +6,11 @@ import torch
 from toy_scenes import landmarks_of, scene, toy_experts
 
 from minifs import UserError
+from minifs.avatars import Scene, portraits
+from minifs.experts import Experts
 from minifs.faces import find
 from minifs.faces.track import KEY_FRAME, RADIUS, batches, list_faces, track
-from minifs.geometry import INNER_LIPS, PUPILS, align, transform, zoom
+from minifs.geometry import INNER_LIPS, PUPILS, align, to_uint8, transform, zoom
 from minifs.media.images import write_image
 from minifs.media.video import write_video
 
@@ -78,6 +80,12 @@ def test_a_track_stays_with_its_person_over_cuts(experts):
     found = places([shot for shot in shots for _ in range(5)], experts)
     expected = [{0: 60}] * 5 + [{1: 60}] * 5 + [{0: 170, 1: 60}] * 5
     assert [{n: round(place[0]) for n, place in faces.items()} for faces in found] == expected
+
+
+def test_someone_who_has_turned_after_a_jump_cut_keeps_their_track_and_a_stranger_does_not_get_it():
+    shots = [Scene(36, head_deg=(0, -22, 0), place=1), Scene(36, head_deg=(5, 8, 0), place=2), Scene(6, place=2)]
+    frames = to_uint8(portraits(shots, 192)[0].images)
+    assert [list(faces) for faces in places(frames.repeat(2, 0), Experts())] == [[0]] * 4 + [[1]] * 2
 
 
 def test_smoothing_restarts_at_a_cut(experts):

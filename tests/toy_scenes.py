@@ -84,9 +84,16 @@ def toy_experts(monkeypatch, noise=0.0):
     def landmarks(images):
         return SHAPE.expand(len(images), 70, 2), None
 
+    def identity(images):
+        """How much of each nose's colour a crop holds."""
+        apart = (255 * images[:, None] - torch.tensor([*NOSES.values()])[..., None, None]).abs().amax(2)
+        return torch.nn.functional.normalize((apart < 65).sum((2, 3)).float())
+
     def parse(images):
         return torch.eye(9)[1, :, None, None].expand(len(images), 9, *images.shape[2:])  # all skin
 
     monkeypatch.setattr(find, "find_faces", find_faces)
     monkeypatch.setattr(find, "follow", follow)
-    return SimpleNamespace(calls=calls, judge=judge, landmarks=landmarks, parse=parse, fingerprint="toy")
+    return SimpleNamespace(
+        calls=calls, judge=judge, landmarks=landmarks, identity=identity, parse=parse, fingerprint="toy"
+    )

@@ -49,6 +49,7 @@ MEMORY = 64  # lost tracks that are remembered
 OVAL = np.hypot(*((pixel_centres(16, 16).numpy() - (0.5, 0.42)) / (0.25, 0.46)).transpose(2, 0, 1)) < 1
 # The most that two looks of one person differ (1 - correlation): in the expected place, and anywhere else.
 SAME_NEARBY, SAME_ANYWHERE = 0.25, 0.04
+RECOGNISED = 0.65  # the least cosine at which a face that looks new is a lost track's. Few strangers reach it
 RADIUS = 3  # frames on each side that smoothing looks at
 JITTER = 0.025  # a move of much more than this share of the crop is real
 
@@ -82,6 +83,7 @@ class Track:
     since: int  # the first frame of this unbroken run
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))  # pixels a frame
     looks: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=16))  # earlier ones, all different
+    identity: Tensor = torch.zeros(1)  # the sum of the recogniser's vectors, from key frames and each run's first
 
     def cost(self, face: Sighting, now: int, shot_start: int) -> float:
         """How badly the face fits this track; infinite if it is someone else."""
@@ -142,12 +144,33 @@ def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.n
             if cost < np.inf and k in unnamed and tracks[number].seen_at < now:
                 tracks[number].update(unnamed.pop(k), now, shot_start)
         for face in unnamed.values():
-            tracks[next(numbers)] = Track(face, now, now, now)
+            if known := _recognise(frame, face, [t for t in tracks.values() if t.seen_at < now], experts):
+                known.update(face, now, shot_start)
+            else:
+                tracks[next(numbers)] = Track(face, now, now, now)
+        for t in tracks.values():
+            due = t.seen_at == now and (t.since == now or now % KEY_FRAME == 0)
+            if t.born == now or (due and not t.last.crowded):
+                t.identity = t.identity + _identity(frame, t.last, experts)
 
         lost = sorted((t.seen_at, n) for n, t in tracks.items() if t.seen_at < now and n != 0)
         for _, number in lost[:-MEMORY]:
             del tracks[number]
         yield frame, {(n, t.since): t.last.landmarks for n, t in tracks.items() if t.seen_at == now}
+
+
+@torch.no_grad()
+def _identity(frame: np.ndarray, face: Sighting, experts: Experts) -> Tensor:
+    return experts.identity(Faces.cut([frame], face.landmarks[None], 112).images)[0]
+
+
+def _recognise(frame: np.ndarray, face: Sighting, lost: list[Track], experts: Experts) -> Track | None:
+    """The lost track whose person this is, if any. After a cut they may have turned, and look nothing like before."""
+    if not lost:
+        return None
+    vectors = torch.stack([t.identity for t in lost])
+    cosines = torch.cosine_similarity(vectors, _identity(frame, face, experts)[None])
+    return lost[int(cosines.argmax())] if cosines.max() > RECOGNISED else None
 
 
 def _with_cuts(frames: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, bool]]:
