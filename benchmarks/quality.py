@@ -27,9 +27,11 @@ OURS = [100, 200, 300, 400, 500, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000]
 RECIPES: dict[str, tuple[dict[str, Any], list[int]]] = {
     "ours": ({}, OURS),
     "from_scratch": ({"init": ""}, OURS),
-    "plain_deepfacelab": (DEEPFACELAB, list(range(2000, 16_001, 2000))),
-    "short": ({"decay_steps": 500}, [500]),
-    "plain_short": ({"decay_steps": 500}, [500]),
+    "plain_deepfacelab": (DEEPFACELAB, list(range(2000, 12_001, 2000))),
+}
+SEEDS = range(3)  # of short runs, tuned and plain, which should end equally well
+RECIPES |= {
+    f"{how}_{seed}": ({"decay_steps": 500, "seed": seed}, [500]) for how in ("tuned", "plain") for seed in SEEDS
 }
 GAZE_DEG, GAINS_DB = 5, (5, 3)
 
@@ -75,7 +77,5 @@ def results(only: str, folder: Path) -> Iterator[Row]:
                 deepfacelab_steps=needed["plain_deepfacelab"],
                 ms=ms,
             )
-    tuned, untuned = curves["short"][-1], curves["plain_short"][-1]
-    yield row(
-        "LIAE to a quality: tuned gain over plain gain", tuned["gain_db"] / untuned["gain_db"], 0.95, scores=curves
-    )
+    tuned, untuned = (sum(curves[f"{how}_{seed}"][0]["gain_db"] for seed in SEEDS) for how in ("tuned", "plain"))
+    yield row("LIAE to a quality: tuned gain over plain gain", tuned / untuned, 0.95, scores=curves)
