@@ -3,7 +3,6 @@
 It switches the tuning off from outside, and keeps every saving that lies in the arithmetic.
 """
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -19,7 +18,8 @@ from minifs.experts import builtin
 from minifs.models import ghost
 from minifs.models.liae import Shuffle
 
-tuned_expert = builtin.shipped
+# Plain experts are loaded apart, so that the package's own stay tuned.
+expert = cache(builtin.shipped.__wrapped__)
 
 
 class PlainShuffle(nn.Module):
@@ -39,11 +39,6 @@ def nchw(network: Any, device: torch.device) -> Any:
             if isinstance(child, nn.Conv2d | nn.ConvTranspose2d):
                 child.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return network.to(device, memory_format=torch.contiguous_format)
-
-
-@cache
-def expert(name: str, device: torch.device) -> nn.Module:
-    return nchw(copy.deepcopy(tuned_expert(name, device)), device)
 
 
 class UnfusedAdam(torch.optim.Adam):

@@ -1,7 +1,8 @@
 """How soon LIAE gives a good swap of the default pair: our recipe against DeepFaceLab's, at the same size.
 
 Each recipe trains, and is scored on unseen pictures as it goes. Its time to a goal is the steps that it needed
-times its median step. The scores are kept in a folder, so an interrupted run goes on.
+times its median step. The scores are kept in a folder, so an interrupted run goes on: empty it
+after a change to the code. A goal that a recipe of ours never reaches has a ratio of 0.
 """
 
 import json
@@ -33,7 +34,8 @@ SEEDS = range(3)  # of short runs, tuned and plain, which should end equally wel
 RECIPES |= {
     f"{how}_{seed}": ({"decay_steps": 500, "seed": seed}, [500]) for how in ("tuned", "plain") for seed in SEEDS
 }
-GAZE_DEG, GAINS_DB = 5, (5, 3)
+# The most gaze error, and the least gain over no swap. DeepFaceLab's recipe has no eye loss, so one asks no gaze.
+GOALS = {"5° and 5 dB": (5, 5), "5° and 3 dB": (5, 3), "1 dB": (180, 1)}
 
 
 @cache
@@ -61,18 +63,19 @@ def results(only: str, folder: Path) -> Iterator[Row]:
         return
     curves = {name: curve(name, folder) for name in RECIPES}
     ms = median_ms(40, ours=stepper(LAPTOP), deepfacelab=plain_stepper(change(LAPTOP, **DEEPFACELAB)))
-    for gain in GAINS_DB:
+    for goal, (gaze, gain) in GOALS.items():
         needed = {
-            name: next((s["steps"] for s in scores if s["gaze_deg"] <= GAZE_DEG and s["gain_db"] >= gain), None)
+            name: next((s["steps"] for s in scores if s["gaze_deg"] <= gaze and s["gain_db"] >= gain), None)
             for name, scores in curves.items()
         }
         # If DeepFaceLab's recipe never gets there, its whole run counts, and the ratio is a lower bound.
         theirs = (needed["plain_deepfacelab"] or curves["plain_deepfacelab"][-1]["steps"]) * ms["deepfacelab"]
         for name in ("ours", "from_scratch"):
             yield row(
-                f"LIAE to a quality of {GAZE_DEG}° and {gain} dB, {name.replace('_', ' ')}",
+                f"LIAE to a quality of {goal}, {name.replace('_', ' ')}",
                 theirs / (needed[name] * ms["ours"]) if needed[name] else 0,
                 10,
+                lower_bound=bool(needed[name]) and not needed["plain_deepfacelab"],
                 steps=needed[name],
                 deepfacelab_steps=needed["plain_deepfacelab"],
                 ms=ms,

@@ -31,11 +31,11 @@ def main() -> None:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         groups = [steps.results(only), pipeline.results(only), lessons.widget_rows(only)]
-        if options.long or only:
+        if options.long:
             groups += [quality.results(only, folder), lessons.lesson_rows(only, folder), memory.results(only)]
         results = list(chain(*groups))
     if not results:
-        parser.error(f"no benchmark has {options.only!r} in its name")
+        parser.error(f"no benchmark has {options.only!r} in its name. Some need --long")
     device = best_device()
     machine = {"hardware": hardware(device), "precision": str(fast_dtype(device)), "torch": torch.__version__}
     machine["commit"] = commit()
@@ -46,7 +46,8 @@ def main() -> None:
     print(f"{'':52}{'ratio':>7}{'target':>8}{'in fp32':>9}  median ms")
     for row in results:
         times = ", ".join(f"{name} {value}" for name, value in row.get("ms", {}).items())
-        print(f"{row['name']:52}{row['ratio']:7.2f}{row['target']:8.2f}{row.get('fp32_ratio', ''):>9}  {times}")
+        ratio = ("≥" if row.get("lower_bound") else "") + f"{row['ratio']:.2f}"
+        print(f"{row['name']:52}{ratio:>7}{row['target']:8.2f}{row.get('fp32_ratio', ''):>9}  {times}")
 
 
 if __name__ == "__main__":

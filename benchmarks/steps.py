@@ -75,7 +75,10 @@ def step_rows(name: str) -> Iterator[Row]:
         calls |= {"muon": stepper(settings), "muon_fp32": stepper(settings, precision="fp32")}
     ms = median_ms(rounds, **calls)
     yield row(name, ms["plain"] / ms["tuned"], TARGET, fp32_ratio=round(ms["plain"] / ms["fp32"], 2), ms=ms)
-    yield row(f"{name}, to its data", ms.get("muon", ms["tuned"]) / ms["data"], 10)
+    if "muon" in ms:
+        muon, muon_fp32 = ms["plain"] / ms["muon"], round(ms["plain"] / ms["muon_fp32"], 2)
+        yield row(f"{name}, Muon to plain Adam", muon, TARGET, fp32_ratio=muon_fp32)
+    yield row(f"{name}, to its data", ms["tuned"] / ms["data"], 10)
 
 
 def forward_row(name: str, network: nn.Module, inputs: list[torch.Tensor], rounds: int, target: float) -> Row:

@@ -15,11 +15,8 @@ import papermill
 FOLDER = Path(__file__).parent.parent / "notebooks"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
-for path in sorted(FOLDER.glob("*.ipynb")):
-    if sys.argv[1:] and path.name[:2] not in sys.argv[1:]:
-        continue
-    with tempfile.TemporaryDirectory() as empty:
-        done = papermill.execute_notebook(path.resolve(), None, cwd=empty, progress_bar=False)
+
+def store(path: Path, done: nbformat.NotebookNode) -> None:
     book = nbformat.read(path, 4)
     for cell, ran in zip(book.cells, done.cells, strict=True):
         if cell.cell_type == "code":
@@ -27,3 +24,10 @@ for path in sorted(FOLDER.glob("*.ipynb")):
             cell.outputs = [o for o in ran.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
     nbformat.write(book, path)
     print(f"{path.name}: {done.metadata.papermill['duration']:.0f} s, {path.stat().st_size / 1e6:.2f} MB")
+
+
+if __name__ == "__main__":
+    for lesson in sorted(FOLDER.glob("*.ipynb")):
+        if not sys.argv[1:] or lesson.name[:2] in sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as empty:
+                store(lesson, papermill.execute_notebook(lesson.resolve(), None, cwd=empty, progress_bar=False))

@@ -117,7 +117,8 @@ def train(
     from minifs.settings import assignments, check_name, choose
 
     check_name("method", method, ["liae", "ghost", "amazingft", "restorer"])
-    if data if method == "liae" else source or target:
+    not_for_it = [data] if method == "liae" else [source, target]
+    if any(not_for_it):
         raise UserError("liae learns one pair from --source and --target. The other methods take --data.")
     module = import_module(f"minifs.methods.{method}")
     settings: dict[str, Any] = assignments(changes or [])
@@ -173,7 +174,7 @@ def evaluate(
     l2cs: L2CS = None,
 ) -> None:
     """Score a swap against its original, or a list of swaps."""
-    if (original or source) if pairs else not swapped:
+    if (pairs and (original or source)) or not (pairs or swapped):
         raise UserError("Give ORIGINAL and SWAPPED, or else --pairs with a table that names the files.")
     if inception and not pairs:
         raise UserError("--inception is for FID and KID, which compare sets. Give --pairs as well.")

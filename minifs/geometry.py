@@ -33,6 +33,7 @@ TEMPLATE = torch.tensor(
 
 # The classes of a part mask, by value.
 PARTS = ("background", "skin", "brows", "eyes", "nose", "lips", "mouth", "hair", "occluder")
+FACE_PARTS = torch.tensor([PARTS.index(part) for part in ("skin", "brows", "eyes", "nose", "lips", "mouth")])
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ def align(landmarks: Tensor) -> Tensor:
     return similarity(TEMPLATE.to(landmarks), landmarks[..., ANCHORS, :])
 
 
+def crop_side(matrices: Tensor) -> Tensor:
+    """How long each crop's side is, in the units that its matrix leads to."""
+    return matrices[..., 0].norm(dim=-1)
+
+
 def pixel_centres(height: int, width: int, device: torch.device | None = None) -> Tensor:
     """The position of each pixel of a crop: (height, width, 2)."""
     ys, xs = ((torch.arange(n, device=device) + 0.5) / n for n in (height, width))
@@ -141,7 +147,7 @@ def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
 def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
     """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
-    fine = size * min(max(round(float(matrix[:, 0].norm()) / size + 0.2), 1), 8)
+    fine = size * min(max(round(float(crop_side(matrix)) / size + 0.2), 1), 8)
     to_frame, flags = (to_opencv(matrix.double().cpu().numpy(), (fine, fine)), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     picture = cv2.warpAffine(frame, to_frame, (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)

@@ -3,6 +3,8 @@
 They take what experts have read from the pictures, so the caller chooses the judge.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -84,7 +86,7 @@ def kid(a: Tensor, b: Tensor, block: int = 1000) -> float:
         kernel = (x.double() @ y.double().T / x.shape[1] + 1) ** 3
         return (kernel.sum() - kernel.trace()) / (kernel.numel() - min(kernel.shape))
 
-    count = -(-max(len(a), len(b)) // block)
+    count = math.ceil(max(len(a), len(b)) / block)
     blocks = zip(a.tensor_split(count), b.tensor_split(count), strict=True)
     return sum(float(mean_kernel(x, x) + mean_kernel(y, y) - 2 * mean_kernel(x, y)) for x, y in blocks) / count
 

@@ -50,13 +50,12 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     gram = matrices @ matrices.mT
     eye = torch.eye(gram.shape[1], device=gram.device)
-    total = eye * (gram.diagonal(0, 1, 2).sum(1) + 1e-24).rsqrt()[:, None, None]  # to a norm of 1
-    factor = total
+    norm = (gram.diagonal(0, 1, 2).sum(1) + 1e-24).sqrt()[:, None, None]
+    gram, product = gram / norm**2, eye / norm  # as if X had a norm of 1
     for a, b, c in QUINTICS:
-        gram = factor @ gram @ factor
         factor = gram.baddbmm(gram, gram, beta=b, alpha=c).add_(eye, alpha=a)
-        total = factor @ total
-    return total @ matrices
+        gram, product = factor @ gram @ factor, factor @ product
+    return product @ matrices
 
 
 class Muon(torch.optim.AdamW):

@@ -140,7 +140,7 @@ class Run:
 
     def export(self, name: str, command: str, into: Path = ASSETS) -> "Run":
         """Ship the weights as `into/name`: in half precision, with a record of how they were made."""
-        check_is_shipped(into / name)
+        refuse_training_run(into / name)
         half = {key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()}
         if not all(value.isfinite().all() for value in half.values()):
             raise UserError(f"The weights in {self.folder} are too large for half precision.")
@@ -155,7 +155,7 @@ def shipped() -> list[str]:
     return sorted(path.parent.name for path in ASSETS.glob(f"*/{SETTINGS}"))
 
 
-def check_is_shipped(folder: Path) -> None:
+def refuse_training_run(folder: Path) -> None:
     if any(folder.glob("state-*")):
         raise UserError(f"{folder} holds a training run, which an export would overwrite. Choose another name.")
 

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from minifs import UserError
+from minifs.devices import best_device
 from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
 from minifs.faces.cast import by_likeness, by_track
@@ -96,7 +97,8 @@ def swap_frames(
 ) -> Iterator[np.ndarray]:
     """A copy of each frame, with every face that comes with it swapped: all with one code, or face n with code n."""
     experts = experts or Experts()
-    for batch in ahead(batches(tracked)):
+    one_thread = best_device().type == "mps"  # Apple's backend is not safe for two
+    for batch in batches(tracked) if one_thread else ahead(batches(tracked)):
         copies = [frame.copy() for frame, _ in batch]
         for role, code in enumerate(codes):
             cast = [
@@ -154,11 +156,9 @@ def swap_file(
     if people and tracks:
         raise UserError("Choose faces by track or by a picture of the person, not both.")
     tracks = tracks or [0]
-    roles = (
-        []
-        if tracks == "all"
-        else [f"that looks like {p}" for p in people] or [f"with track number {n}" for n in tracks]
-    )
+    roles = [f"that looks like {path}" for path in people]  # each chosen face, in words
+    if not people and tracks != "all":
+        roles = [f"with track number {number}" for number in tracks]
     if len(set(roles)) < len(roles):
         raise UserError("A face is chosen twice. Name each track or person once.")
     if len(sources) > 1 and len(sources) != len(roles):
@@ -197,9 +197,9 @@ def swap_file(
 
         if target.is_dir():
             names = _output_names(target, files)
-            originals = {os.path.realpath(file): file for file in files}  # a link's may lie outside the folder
+            originals = {os.path.realpath(file): [file] for file in files}  # a link may lead out of the folder
             for place in (out / name for name in names.values()):
-                check_output(place, [*inputs, originals.get(os.path.realpath(place), target)])
+                check_output(place, inputs + originals.get(os.path.realpath(place), []))
             for file in progress_bar(files, len(files), target):
                 with skipping(report.skipped):
                     swap_one(file, draft / names[file])

@@ -193,6 +193,9 @@ class Trainer:
             for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
 
+    def wait_for_all(self) -> None:
+        self.average([torch.zeros(1, device=self.device)])
+
     def trial(self, step: int) -> float:
         """The loss that this step would see, leaving everything as it was."""
         buffers = {name: buffer.clone() for name, buffer in self.recipe.named_buffers()}  # BatchNorm's, say
@@ -277,7 +280,7 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
 
     with seeded(settings.seed), ExitStack() as stack:
         guard.check(start, trainer.trial(start), weigh=False)  # mistakes show here, before anything is written
-        trainer.average([torch.zeros(1, device=trainer.device)])  # wait until all have read the checkpoint
+        trainer.wait_for_all()  # until all have read the checkpoint
         if leader and start < settings.steps:
             stack.enter_context(locked(folder))
             if check_folder(folder, recipe.method, settings, recipe.inputs) != start:
@@ -307,6 +310,6 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
             bar.update()
             if on_step:
                 on_step(Progress(step, row, recipe, run))
-        trainer.average([torch.zeros(1, device=trainer.device)])  # wait until the last checkpoint is written
+        trainer.wait_for_all()  # until the last checkpoint is written
     recipe.eval()
     return Run(folder)

@@ -18,6 +18,7 @@ from minifs.data import london
 from minifs.experts import Experts, builtin
 from minifs.experts.insight import FIVE
 from minifs.faces.find import find_faces
+from minifs.faces.track import list_faces
 from minifs.geometry import PUPILS, compose, crop, invert, to_tensor, to_uint8, transform, zoom
 from minifs.media.images import read_image
 
@@ -295,6 +296,11 @@ def test_real_scrfd_finds_a_face_that_fills_the_frame_and_several_small_ones(scr
         (found,) = scrfd.detect(crop(frame, compose(matrix, zoom(1.0, roll_deg)), size))
         assert (found / size - zoom(1.0, -roll_deg)).abs().max() < 0.12
     assert len(scrfd.detect(np.tile(frame[::4, ::4], (2, 5, 1)))) == 10
+
+
+def test_a_pack_without_a_recogniser_still_tracks_faces(scrfd, real_data):
+    (row,) = list_faces(real_data / "london" / "003" / "neutral_front.jpg", scrfd)
+    assert row["track"] == 0
 
 
 def test_builtin_landmarks_refine_real_scrfds_faces(scrfd, real_data):

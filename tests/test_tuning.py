@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
-from minifs.experts import Experts
+from minifs.experts import Experts, builtin
 from minifs.methods import load_swapper
 
 
@@ -50,5 +50,8 @@ def test_a_shipped_swapper_agrees_with_plain_within_a_grey_level(steps, model):
 def test_plain_is_fp32_and_nchw_with_unfused_adam(steps):
     with steps.plain():
         trainer = steps.trainer(steps.STEPS["GHOST step, laptop"][0], optimiser="adam")
+        untuned = builtin.shipped("features", trainer.device)
+    for expert, nchw in (untuned, True), (builtin.shipped("features", trainer.device), False):
+        assert all(weight.is_contiguous() for weight in expert.parameters()) == nchw
     assert trainer.recipe.dtype == torch.float32 and not any(group["fused"] for group in trainer.groups)
     assert all(weight.is_contiguous() for weight in trainer.recipe.parameters())

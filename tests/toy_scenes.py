@@ -95,5 +95,5 @@ def toy_experts(monkeypatch, noise=0.0):
     monkeypatch.setattr(find, "find_faces", find_faces)
     monkeypatch.setattr(find, "follow", follow)
     return SimpleNamespace(
-        calls=calls, judge=judge, landmarks=landmarks, identity=identity, parse=parse, fingerprint="toy"
+        calls=calls, judge=judge, landmarks=landmarks, builtin_identity=identity, parse=parse, fingerprint="toy"
     )

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError
-from minifs.geometry import Faces, align, compose, invert, to_tensor, to_uint8, transform, warp
+from minifs.geometry import Faces, align, compose, crop_side, invert, to_tensor, to_uint8, transform, warp
 
 FORMAT = 1
 
@@ -60,7 +60,8 @@ class FaceSet:
         stored = self.stored(index)
         matrices = align(stored.landmarks) if jitter is None else compose(align(stored.landmarks), jitter)
         landmarks = transform(stored.landmarks, invert(matrices))
-        images, spare = (stored.images, float(matrices[..., 0].norm(dim=-1).mean()) * stored.images.shape[-1] / size)
+        images = stored.images
+        spare = float(crop_side(matrices).mean()) * images.shape[-1] / size
         if spare > 1.5:  # read coarsely, a finer set would alias
             images = F.interpolate(images, round(images.shape[-1] / spare), mode="bilinear", antialias=True)
         return Faces(warp(images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)

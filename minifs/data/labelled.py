@@ -118,7 +118,7 @@ def draw(
     landmarks = g.transform(landmarks, g.invert(window))
     landmarks = torch.where(mirrored, landmarks[:, g.MIRROR], landmarks)
     back = g.invert(stray)  # where the aligned crop lies in the strayed one
-    box = [*(g.transform(torch.full((1, 2), 0.5), back)[:, 0] - 0.5).T, back[:, :, 0].norm(dim=1).log()]
+    box = [*(g.transform(torch.full((1, 2), 0.5), back)[:, 0] - 0.5).T, g.crop_side(back).log()]
     angles = {name: g.turn_gaze(truth[name], g.invert(to_stored)) for name in ("gaze_deg", "head_deg")}
     return {
         **truth,

@@ -65,7 +65,7 @@ def prepare(
         raise UserError(f"{root} holds nothing that is laid out as {layout}.")
     job = json.dumps([[stamp(item, root) for item in items], size, frames, smallest, Experts(**experts).fingerprint])
     parts = out / PARTS / hashlib.sha256(job.encode()).hexdigest()[:16]
-    if (out / REPORT).is_file() and parts.name.encode() in (out / REPORT).read_bytes():
+    if (out / REPORT).is_file() and parts.name.encode() in (out / REPORT).read_bytes():  # it may be another tool's
         shutil.rmtree(out / PARTS, ignore_errors=True)  # if it was stopped while it cleared up
         return json.loads((out / REPORT).read_bytes())
     if not parts.exists() and {path.name for path in out.glob("*")} - {LOCK, ".DS_Store"}:

@@ -14,13 +14,12 @@ from minifs.data.avatars import TEST_PEOPLE
 from minifs.evaluation import measure
 from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
 from minifs.experts import Experts
-from minifs.geometry import PARTS, Faces, angle_between
+from minifs.geometry import FACE_PARTS, Faces, angle_between
 from minifs.swap import Swapper, swap_faces
 
 # Results are comparable only within one version. Any change to the pairs or their scenes raises it.
 PAIRS_VERSION = 1
 SEED = 1000  # of the test scenes; training draws from seed 0
-FACE_PARTS = torch.tensor([PARTS.index(part) for part in ("skin", "brows", "eyes", "nose", "lips", "mouth")])
 
 Pair = tuple[int, int]  # source, target
 

@@ -28,7 +28,7 @@ def write_protocol(
 
     The names of `method`'s videos, `<target>_<source>.mp4`, say who is paired. The swaps are the swapper's, from
     the middle frame of the source's video, or without a swapper those of the set itself. A frame or a source
-    that shows no face is named and left out, whoever swaps, so every method is scored on the same frames.
+    that shows no face is named and left out, whoever swaps. The frames are spread over each of `method`'s videos.
     """
     root, experts, rows, skipped = Path(root).expanduser(), experts or Experts(), [], list[str]()
     originals = {file.stem: file for file in videos(root, "original_sequences/youtube")}

@@ -20,7 +20,7 @@ from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, RATES, SWAP, TRUE_
 from minifs.experts import Experts
 from minifs.faces import find
 from minifs.faces.track import Tracked, main_faces, progress_bar, track_file
-from minifs.geometry import EYES, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
+from minifs.geometry import EYES, FACE_PARTS, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
 from minifs.media.files import BadFile, check_input, whole_output
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
@@ -114,7 +114,7 @@ class Comparison:
         original, swapped, *ideal = (Faces.cut(images, landmarks, SIZE) for images in files)
         conditions = {SWAP: swapped.images, NO_SWAP: original.images}
         if ideal:
-            face = experts.parse(original.images)[:, 1:7].sum(1, keepdim=True) > 0.5
+            face = experts.parse(original.images)[:, FACE_PARTS].sum(1, keepdim=True) > 0.5
             conditions[TRUE_SWAP], masks = measure.blend_true_swap(ideal[0], original, face.float())
             # A tool may keep the source's colours, so for pixels it gets the same colour transfer as the true swap.
             coloured = conditions | {SWAP: measure.blend_true_swap(swapped, original, masks)[0]}
@@ -146,7 +146,7 @@ class Comparison:
                 columns["face_found"] = found
             yield measure.as_table(columns, condition=name, frame=numbers)
 
-        eye_distance = (landmarks[:, 68] - landmarks[:, 69]).norm(dim=-1)[:, None, None]
+        eye_distance = landmarks[:, PUPILS].diff(dim=1).norm(dim=-1, keepdim=True)
         self.kept["drift"].append(
             (100 * (after - before)[:, KEYPOINTS] / eye_distance).where(found[:, None, None], torch.nan)
         )
@@ -220,7 +220,8 @@ def _draw(comparison: Comparison, original: Path, swapped: Path, out: Path) -> N
                 yield frame._replace(image=side_by_side(number, frame.image, next(afters)))
 
         rewrite_video(out / "gaze.mp4", overlaid(), video)
-        table["time_s"] = (seconds := torch.tensor(times, dtype=torch.float64)[frames]).numpy()
+        seconds = torch.tensor(times, dtype=torch.float64)[frames]
+        table["time_s"] = seconds.numpy()
         save_figure(gaze.over_time(seconds, gazes, comparison.get("shut")), out / "gaze.png")
     else:
         write_image(out / "gaze.png", side_by_side(0, read_image(original), next(afters)))

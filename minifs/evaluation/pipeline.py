@@ -14,7 +14,7 @@ from minifs.avatars.veils import THINGS
 from minifs.evaluation.avatars import Pair, Trial, target_scene
 from minifs.experts import Experts
 from minifs.faces.track import track
-from minifs.geometry import PARTS, TEMPLATE, align, face_mask, to_uint8, transform
+from minifs.geometry import PARTS, TEMPLATE, align, crop_side, face_mask, to_uint8, transform
 from minifs.methods.restorer import Restored, degraded
 from minifs.swap import Swapper
 
@@ -28,7 +28,7 @@ def check_smoothing(person: int, seconds: float = 4, experts: Experts | None = N
     faces, _ = portraits(talking_clip(person, seconds), 192)
     noise = torch.randn(faces.images.shape, generator=torch.Generator().manual_seed(person))
     frames, true_crops = to_uint8(faces.images + 0.015 * noise), align(192 * faces.landmarks)  # as from a webcam
-    true, width = transform(TEMPLATE, true_crops), true_crops[..., 0].norm(dim=-1).mean()
+    true, width = transform(TEMPLATE, true_crops), crop_side(true_crops).mean()
     velocity, paths, rows = torch.gradient(true, dim=0)[0], {"true": true}, {}
     for name, smooth in (("raw", False), ("smoothed", True)):
         found = torch.stack([seen[0] for _, seen in track(frames, experts or Experts(), smooth)])

@@ -128,6 +128,10 @@ class Experts:
         """The teacher's unit vectors, (N, D)."""
         if self._pack:
             return self._pack.arcface.read(images, self._device_for(images))[0]
+        return self.builtin_identity(images)
+
+    def builtin_identity(self, images: Tensor) -> Tensor:
+        """The same from the built-in recogniser, whatever has that role. Tracking's threshold is set for it."""
         return self._read("identity", images)["identity"]
 
     def features(self, images: Tensor) -> list[Tensor]:

@@ -16,7 +16,7 @@ from minifs import UserError
 from minifs.experts.builtin import look
 from minifs.experts.outside import Outside, loading
 from minifs.experts.scan import distinct
-from minifs.geometry import crop, invert, similarity, transform, zoom
+from minifs.geometry import crop, crop_side, invert, similarity, transform, zoom
 
 # The eyes, the nose's tip and the mouth's corners: where SCRFD puts them in our crop, and ArcFace's template.
 FIVE = torch.tensor([[0.33, 0.32], [0.67, 0.32], [0.5, 0.515], [0.36, 0.685], [0.64, 0.685]])
@@ -76,7 +76,7 @@ class Pack:
             points.append(transform((torch.tensor(five).float() + 0.5) / size, view))
         faces = torch.cat(points)[torch.cat(scores).argsort(descending=True)]
         matrices = similarity(FIVE, faces)
-        return matrices[distinct(faces.mean(1), matrices[:, :, 0].norm(dim=1), 0.3)]
+        return matrices[distinct(faces.mean(1), crop_side(matrices), 0.3)]
 
     @cached_property
     def arcface(self) -> "ArcFace":

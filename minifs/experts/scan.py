@@ -29,11 +29,8 @@ def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
     """Matrices (K, 2, 3) from rough crops to the frame's pixels, the likeliest first."""
     (height, width), window = frame.shape[:2], Scout.shape[0]
     device = next(scout.parameters()).device
-    size, found, level = (
-        max(SMALLEST * min(height, width), window, max(height, width) / 64),
-        [torch.zeros(0, 5)],
-        frame,
-    )
+    size = max(SMALLEST * min(height, width), window, max(height, width) / 64)
+    found, level = [torch.zeros(0, 5)], frame
     while size < 1.5 * min(height, width):  # the side of a window, in the frame's pixels
         level = cv2.resize(
             level, (round(width * window / size), round(height * window / size)), interpolation=cv2.INTER_AREA

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, eye_mask, soft_hull, to_opencv, to_uint8, transform
+from minifs.geometry import Faces, crop_side, eye_mask, soft_hull, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -105,7 +105,7 @@ def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> Non
         return
 
     face, alpha = to_uint8(image), mask[0].detach().float().cpu().numpy()
-    side, flags = float(matrix[:, 0].norm()), cv2.INTER_CUBIC
+    side, flags = float(crop_side(matrix)), cv2.INTER_CUBIC
     if side > 3 * len(face):  # a cubic resize and a linear warp look like a cubic warp, in a third of its time
         face, flags = cv2.resize(face, None, fx=3, fy=3, interpolation=flags), cv2.INTER_LINEAR
     elif 1.25 * side < len(face):  # it would alias

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The least cosine between two pictures of one person. GHOST takes 0.15, which strangers often reach.
 SAME_PERSON = 0.5
-MEMORY = 0.9  # a track's vector is a running mean, so that a turn of the head or a hand does not lose the person
+DECAY = 0.9  # a track's vector is a running mean, so that a turn of the head or a hand does not lose the person
 
 
 def by_track(
@@ -40,7 +40,7 @@ def by_likeness(
         if faces:
             crops = Faces.cut([frame] * len(faces), torch.stack(list(faces.values())), people.images.shape[-1])
             now = dict(zip(faces, experts.identity(crops.images), strict=True))
-            seen = {number: MEMORY * seen.get(number, 0) + vector for number, vector in now.items()}
+            seen = {number: DECAY * seen.get(number, 0) + vector for number, vector in now.items()}
             cosines = (wanted @ F.normalize(torch.stack(list(seen.values()))).T).tolist()
             fits = [(c, role, n) for role, row in enumerate(cosines) for c, n in zip(row, faces, strict=True)]
             for cosine, role, number in sorted(fits, reverse=True):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from minifs.experts import Experts
 from minifs.experts.scan import distinct
-from minifs.geometry import FLIP, MIRROR, POINTS, align, compose, crop, to_tensor, transform
+from minifs.geometry import FLIP, MIRROR, POINTS, align, compose, crop, crop_side, to_tensor, transform
 from minifs.models.experts import Landmarker
 
 SURE, STILL_THERE = 0.9, 0.3  # how likely a face must be to be found, and to be followed
@@ -48,4 +48,4 @@ def follow(frames: list[np.ndarray], landmarks: Tensor, experts: Experts) -> tup
 
 
 def _sizes(landmarks: Tensor) -> Tensor:
-    return align(landmarks)[:, :, 0].norm(dim=1)
+    return crop_side(align(landmarks))

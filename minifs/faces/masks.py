@@ -27,7 +27,7 @@ def outline_mask(drawn: Tensor, target: Tensor, size: int, adaptive: bool = True
     A wider face hides the target's, so its mask grows, and the head takes its shape. A narrower one would leave
     a second jaw beside it, so only its middle is used. The static mask treats all as of the target's width.
     """
-    offsets = (narrower_px(drawn, target) * adaptive).cpu().numpy()
+    offsets = narrower_px(drawn, target).cpu().numpy() if adaptive else np.zeros(len(drawn))
     erode, blur = (drawn.new_tensor(np.interp(offsets, NARROWER_PX, px) / 224) for px in (ERODE_PX, BLUR_PX))
     inside = FEATHER / 2 - erode.view(-1, 1, 1, 1) - hull_distance(drawn, size)  # feathering takes the first back
     return torch.maximum(torch.special.ndtr(inside / blur.view(-1, 1, 1, 1)), feature_mask(target, size))

@@ -28,6 +28,7 @@ from minifs.geometry import (
     align,
     compose,
     crop,
+    crop_side,
     invert,
     pixel_centres,
     transform,
@@ -44,7 +45,7 @@ Tracked = tuple[np.ndarray, dict[int, Tensor]]  # a frame, and the (70, 2) landm
 
 KEY_FRAME = 12  # frames between searches for new faces
 PATIENCE = 25  # frames for which a lost face is searched for in every frame
-MEMORY = 64  # lost tracks that are remembered
+MOST_LOST = 64  # lost tracks that are remembered
 # A look is a tiny picture of the head, inside an oval that leaves out the background.
 OVAL = np.hypot(*((pixel_centres(16, 16).numpy() - (0.5, 0.42)) / (0.25, 0.46)).transpose(2, 0, 1)) < 1
 # The most that two looks of one person differ (1 - correlation): in the expected place, and anywhere else.
@@ -69,7 +70,7 @@ class Sighting:
         matrix = align(landmarks)
         look = crop(frame, compose(matrix, zoom(1.5)), 16)[OVAL].astype(np.float32).ravel()
         look -= look.mean()
-        centre, size = landmarks[ANCHORS].mean(0).numpy(), float(matrix[:, 0].norm())
+        centre, size = landmarks[ANCHORS].mean(0).numpy(), float(crop_side(matrix))
         return cls(landmarks, centre, size, look / max(float(np.linalg.norm(look)), 1e-6))
 
 
@@ -154,14 +155,14 @@ def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.n
                 t.identity = t.identity + _identity(frame, t.last, experts)
 
         lost = sorted((t.seen_at, n) for n, t in tracks.items() if t.seen_at < now and n != 0)
-        for _, number in lost[:-MEMORY]:
+        for _, number in lost[:-MOST_LOST]:
             del tracks[number]
         yield frame, {(n, t.since): t.last.landmarks for n, t in tracks.items() if t.seen_at == now}
 
 
 @torch.no_grad()
 def _identity(frame: np.ndarray, face: Sighting, experts: Experts) -> Tensor:
-    return experts.identity(Faces.cut([frame], face.landmarks[None], 112).images)[0]
+    return experts.builtin_identity(Faces.cut([frame], face.landmarks[None], 112).images)[0]
 
 
 def _recognise(frame: np.ndarray, face: Sighting, lost: list[Track], experts: Experts) -> Track | None:
@@ -212,7 +213,7 @@ def _distinct(faces: list[Sighting]) -> list[Sighting]:
 
 def _distance(a: Tensor, b: Tensor) -> Tensor:
     """How far apart two sets of landmarks (..., 70, 2) put the crop, as a share of its size."""
-    return (a - b)[..., ANCHORS, :].norm(dim=-1).mean(-1) / align(b)[..., 0].norm(dim=-1)
+    return (a - b)[..., ANCHORS, :].norm(dim=-1).mean(-1) / crop_side(align(b))
 
 
 def _smooth(near: dict[int, Tensor]) -> Tensor:
@@ -271,15 +272,22 @@ def main_faces(path: str | Path, size: int, experts: Experts, margin: float = 1.
             yield Faces.cut(list(frames), torch.stack(landmarks), size, margin)
 
 
+def face_batches(path: str | Path, experts: Experts) -> Iterator[tuple[int, list[tuple[int, int, np.ndarray, Tensor]]]]:
+    """How many frames have been read, and (frame number, track, frame, landmarks) of each face in the latest few."""
+    count = 0
+    for batch in batches(track_file(path, experts)):
+        numbered = enumerate(batch, count)
+        count += len(batch)
+        yield count, [(n, number, frame, points) for n, (frame, faces) in numbered for number, points in faces.items()]
+
+
 @torch.no_grad()
 def list_faces(path: str | Path, experts: Experts) -> list[dict[str, Any]]:
     """A row for each face in each frame: its place, in pixels of the upright picture, and its gaze."""
-    rows, start = [], 0
-    for batch in batches(track_file(path, experts)):
-        seen = [(start + n, number) for n, (_, faces) in enumerate(batch) for number in faces]
+    rows = []
+    for _, seen in face_batches(path, experts):
         if seen:
-            frames = [frame for frame, faces in batch for _ in faces]
-            landmarks = torch.stack([points for _, faces in batch for points in faces.values()])
+            frames, landmarks = [frame for *_, frame, _ in seen], torch.stack([points for *_, points in seen])
             crops = Faces.cut(frames, landmarks, 128)
             judged = experts.judge(crops.images)
             gaze, head = (turn_gaze(a.float().cpu(), crops.matrices) for a in (judged.gaze_deg, judged.head_deg))
@@ -292,8 +300,7 @@ def list_faces(path: str | Path, experts: Experts) -> list[dict[str, Any]]:
                 "head_pitch_deg": head[:, 0],
                 "head_yaw_deg": head[:, 1],
             }
-            for k, (frame, number) in enumerate(seen):
+            for k, (frame, number, *_) in enumerate(seen):
                 values = {name: column[k].double().round(decimals=2).tolist() for name, column in columns.items()}
                 rows.append({"frame": frame, "track": number, **values})
-        start += len(batch)
     return rows

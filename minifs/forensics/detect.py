@@ -1,8 +1,6 @@
 """Score a file: the image network on every face, and for a clip a smaller say from how the face behaves."""
 
-import itertools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +11,12 @@ from scipy.special import expit
 
 from minifs import ASSETS, UserError
 from minifs.experts import Experts
-from minifs.faces.track import batches, track_file
+from minifs.faces.track import face_batches
 from minifs.forensics import emotion
 from minifs.forensics.cues import CUES, clip_cues, read_faces
 from minifs.forensics.fakes import SIZE
 from minifs.forensics.network import PRIOR, ImageScorer
-from minifs.geometry import Faces
+from minifs.geometry import Faces, crop_side
 from minifs.media.files import check_input, whole_output
 from minifs.media.marks import is_marked
 
@@ -43,20 +41,20 @@ def trust(crop_px: np.ndarray) -> np.ndarray:
 
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
     """A row for each face in each frame. `.attrs["frames"]` counts the frames, with a face or without."""
-    rows, numbers = [], itertools.count()
-    tracked = zip(track_file(path, experts), numbers, strict=False)
-    seen: Iterator[Any] = ((image, n, k, points) for (image, faces), n in tracked for k, points in faces.items())
-    for batch in batches(seen):
-        images, frames, tracks, landmarks = zip(*batch, strict=True)
+    rows, count = [], 0
+    for count, seen in face_batches(path, experts):  # noqa: B007
+        if not seen:
+            continue
+        frames, tracks, images, landmarks = zip(*seen, strict=True)
         faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
         x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
         place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
-        place["trust"] = trust(faces.matrices[..., 0].norm(dim=-1).numpy())
+        place["trust"] = trust(crop_side(faces.matrices).numpy())
         odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
         # As plain numbers: small arrays that stay would splinter the heap, and memory would grow with the clip.
         rows += place.join(read_faces(faces, experts)).assign(log_odds=odds).to_dict("records")
     table = pd.DataFrame(rows)
-    table.attrs["frames"] = next(numbers)
+    table.attrs["frames"] = count
     return table
 
 

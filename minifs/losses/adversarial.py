@@ -1,5 +1,7 @@
 """GAN losses, on the scores that a discriminator gives at each of its scales. Each is a mean over the scales."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,3 +15,9 @@ def hinge(scores: list[Tensor], real: bool) -> Tensor:
 def logistic(scores: list[Tensor], real: bool) -> Tensor:
     """AmazingFT's Eq. 4: -log D for pictures taken as real, and -log(1 - D) for fake, with D = sigmoid(score)."""
     return torch.stack([F.softplus(-score if real else score).mean() for score in scores]).mean()
+
+
+def critic_loss(loss: Callable[[list[Tensor], bool], Tensor], scores: list[Tensor]) -> Tensor:
+    """The discriminator's side of either loss. Its batch holds real pictures, and then as many fakes."""
+    real, fake = ([score.chunk(2)[half] for score in scores] for half in (0, 1))
+    return (loss(real, True) + loss(fake, False)) / 2

@@ -13,7 +13,7 @@ from minifs.data.jitter import grid_warp, random_colours, random_jitter, random_
 from minifs.experts import Experts
 from minifs.faces.masks import COVERS
 from minifs.geometry import Faces
-from minifs.losses.adversarial import logistic
+from minifs.losses.adversarial import critic_loss, logistic
 from minifs.losses.amazingft import contextual_loss, correspondence_loss, hue_loss
 from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import face_loss, perceptual_loss
@@ -134,10 +134,8 @@ class AmazingFTRecipe(CrowdRecipe):
 
     def prepare(self, batch: Batch) -> Batch:
         """All the targets first, and then all the sources."""
-        faces, n = (
-            Faces.cat([self.crops(batch["target"], batch["jitter"]), self.crops(batch["source"])]),
-            len(batch["same"]),
-        )
+        n = len(batch["same"])
+        faces = Faces.cat([self.crops(batch["target"], batch["jitter"]), self.crops(batch["source"])])
         parts = self.fast(self.experts.parse, faces.images)
         faces = replace(faces, images=recolour(faces.images, torch.cat(batch["colours"].unbind(1))))
         parsed = parse(faces, parts)
@@ -150,8 +148,7 @@ class AmazingFTRecipe(CrowdRecipe):
         s, target, source, parsed = self.settings, batch["target"], batch["source"], batch["parsed"]
         if optimiser == "critics":
             both = [torch.cat([resize(target.images, fake.shape[-1]), fake]) for fake in batch["pictures"]]
-            real, fake = zip(*(score.chunk(2) for score in self.scores(both)), strict=True)
-            return {"discriminator": (logistic(list(real), True) + logistic(list(fake), False)) / 2}
+            return {"discriminator": critic_loss(logistic, self.scores(both))}
 
         n, same = len(target), batch["same"].float()
         tokens = self.fast(describe, self.network, self.experts, *batch["shown"].split([3, 9], 1))
@@ -168,7 +165,8 @@ class AmazingFTRecipe(CrowdRecipe):
         inner, source_inner = (
             self.fast(self.experts.features, x) for x in (result * parsed.hole[:n], parsed.inner[n:])
         )
-        losses["contextual"] = s.contextual * torch.add(*map(contextual_loss, inner[-2:], source_inner[-2:]))
+        deep, deepest = (contextual_loss(inner[k], source_inner[k]) for k in (-2, -1))
+        losses["contextual"] = s.contextual * (deep + deepest)
         if s.adversarial:
             losses["adversarial"] = s.adversarial * logistic(self.scores(pictures), True)
         if s.face:

@@ -13,7 +13,7 @@ from minifs.data.jitter import grid_warp, random_jitter, random_nodes
 from minifs.experts import Experts
 from minifs.faces.blend import bare_skin
 from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_between
-from minifs.losses.adversarial import hinge
+from minifs.losses.adversarial import critic_loss, hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
 from minifs.losses.reconstruction import eye_mouth_loss, face_loss, mse, perceptual_loss
 from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, strip, trained_with
@@ -150,10 +150,8 @@ class GHOSTRecipe(CrowdRecipe):
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         s, targets = self.settings, batch["target"].images
         if optimiser == "critics":
-            real, fake = zip(
-                *(score.chunk(2) for score in self.scores(torch.cat([targets, batch["swaps"]]))), strict=True
-            )
-            return {"discriminator": (hinge(list(real), True) + hinge(list(fake), False)) / 2}
+            face, eyes = self.scores(torch.cat([targets, batch["swaps"]]))
+            return {"discriminator": critic_loss(hinge, face + eyes)}
 
         attributes = self.fast(self.network.attributes, batch["inputs"])
         drawn = drawn_mask(batch["target"], s.veil)
@@ -161,14 +159,14 @@ class GHOSTRecipe(CrowdRecipe):
         batch["swaps"], late = swaps.detach(), self.step >= s.second_stage
         # The recogniser gets a slightly different crop each time, so that no fixed pattern can please it.
         identity = self.fast(self.experts.identity, geometry.warp(swaps, batch["glance"], s.size))
-        scores = self.scores(swaps) if s.adversarial else []
+        face_scores, eye_scores = self.scores(swaps) if s.adversarial else ([], [])
         losses = {
             "identity": (s.late_identity if late else s.identity) * identity_loss(identity, batch["source_identity"]),
             "reconstruction": s.reconstruction / max(s.same, 0.01) * same_person_loss(swaps, targets, batch["same"]),
-            "eyes": self.eye_losses(swaps, batch["target"], scores[3:]) if late else torch.zeros_like(identity),
+            "eyes": self.eye_losses(swaps, batch["target"], eye_scores) if late else torch.zeros_like(identity),
         }
         if s.adversarial:
-            losses["adversarial"] = s.adversarial * hinge(scores[:3], True)
+            losses["adversarial"] = s.adversarial * hinge(face_scores, True)
         if s.attribute:
             seen = veiled(replace(batch["target"], images=swaps)) if s.veil else swaps
             losses["attribute"] = s.attribute * attribute_loss(self.fast(self.network.attributes, seen), attributes)
@@ -181,13 +179,13 @@ class GHOSTRecipe(CrowdRecipe):
             losses["face"] = s.face * batch["same"] * face_loss(targets, swaps, eyes_mouth)
         return {name: values.mean() for name, values in losses.items()}
 
-    def scores(self, images: Tensor) -> list[Tensor]:
-        """The discriminator's three scales, then the eye discriminator's score if there is one."""
-        scores = self.fast(self.critics["face"], images)
+    def scores(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The discriminator's three scales, and the eye discriminator's score if there is one."""
+        face, eyes = self.fast(self.critics["face"], images), []
         if "eyes" in self.critics:
             shape = self.settings.size // 4, self.settings.size * 5 // 8
-            scores.append(self.fast(self.critics["eyes"], geometry.warp(images, EYE_BAND, shape)))
-        return scores
+            eyes.append(self.fast(self.critics["eyes"], geometry.warp(images, EYE_BAND, shape)))
+        return face, eyes
 
     def eye_losses(self, swaps: Tensor, target: Faces, eye_scores: list[Tensor]) -> Tensor:
         s, total = self.settings, torch.zeros_like(swaps[:, 0, 0, 0])

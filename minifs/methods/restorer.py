@@ -57,7 +57,7 @@ def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) 
     size = len(picture)
     for kind in rng.permutation(["downsample", "blur", "jpeg"]):
         if kind == "downsample":
-            side = min(round(64 / 2 ** rng.uniform() ** 2), size // 2)
+            side = min(round(64 / 2 ** (rng.uniform() ** 2)), size // 2)
             picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
         elif kind == "blur" and rng.uniform() < chance:
             picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / 64)

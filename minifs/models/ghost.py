@@ -78,7 +78,7 @@ class AAD(nn.Module):
         scale, shift = self.identity(identity)[..., None, None].chunk(2, 1)  # one value for each channel
         from_target = self.attribute_shift(attributes).addcmul(self.attribute_scale(attributes), h)
         from_source = shift.addcmul(scale, h)
-        return from_target.addcmul(self.mask(h), from_source.sub_(from_target))  # a lerp, but quicker in bf16
+        return from_target.addcmul(self.mask(h), from_source - from_target)  # a lerp, but quicker in bf16
 
 
 class Unit(nn.Module):

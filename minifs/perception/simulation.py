@@ -34,8 +34,10 @@ def simulate(
             doubt, eyes, unease, liking = habit**0.5 * own + (1 - habit) ** 0.5 * rng.normal(size=4)
             lean = doubt + ndtri(effect.judged_fake)
             parts = [part for part in ATTRIBUTES if part not in ("eyes", "none") and rng.random() < 0.25]
+            if eyes < ndtri(effect.eyes):
+                parts.append("eyes")
             said: dict[str, Any] = {"fake": round(50 + 50 * np.tanh(lean))}
-            said["attributes"] = parts + ["eyes"] * bool(eyes < ndtri(effect.eyes)) or ["none"]
+            said["attributes"] = parts or ["none"]
             families = (ADJECTIVES, effect.uncanniness + unease, 7), (OPINIONS, effect.opinion + liking / 2, 5)
             for scales, centre, top in families:
                 points = rng.normal(centre, 0.7, 5).clip(1, top).round().astype(int).tolist()

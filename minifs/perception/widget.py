@@ -90,4 +90,5 @@ class Rater(w.VBox):
             box.observe(lambda _: setattr(self, "moved", True), "value")
         self.inputs[name] = box
         low, high = (w.Label(end, layout={"width": "9.5em"}) for end in question["ends"])
-        return [_text(question["text"])] * bool(question["text"]) + [w.HBox([low, box, high])]
+        scale = w.HBox([low, box, high])
+        return [_text(question["text"]), scale] if question["text"] else [scale]

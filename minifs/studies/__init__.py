@@ -12,14 +12,8 @@ import pandas as pd
 from minifs import ASSETS, UserError
 from minifs.settings import check_name
 
-STUDIES = [
-    "gaze",
-    "ghost",
-    "pipeline",
-    "amazingft",
-    "forensics",
-    "detector",
-]  # each is a module with `study` and `report`
+# Each is a module with `study` and `report`.
+STUDIES = ["gaze", "ghost", "pipeline", "amazingft", "forensics", "detector"]
 RECORDED = ASSETS / "results"
 COLUMNS = {"condition": str, "seed": int, "pair": str, "judge": str, "metric": str, "value": float}
 COLUMNS |= {"command": str, "preset": str, "commit": str, "hardware": str, "seconds": float, "cell": str}
