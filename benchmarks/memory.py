@@ -1,18 +1,15 @@
 """Does memory grow with the data? Each command runs on a small input and on a large one. Linux only.
 
 A ratio is the small input's peak to the large one's, so 1 means no growth.
-python benchmarks/memory.py --only swap --seconds 4 12
 """
 
-import argparse
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -20,6 +17,7 @@ from typing import Any
 
 import av
 import numpy as np
+from timing import Row, row
 
 from minifs.avatars import Scene, portraits, random_scene, render, talking_clip
 from minifs.data.faceset import FaceSet
@@ -29,6 +27,7 @@ from minifs.geometry import to_uint8
 from minifs.media.images import write_image
 from minifs.media.video import write_video
 
+FACES, SECONDS = (10_000, 100_000), (60, 600)
 WITHIN = 1.15  # the growth that is allowed
 LOOP, RATE = 2, 48_000  # the seconds that a clip repeats, and samples of sound a second
 
@@ -93,13 +92,11 @@ def swap(model: str, folder: Path, seconds: int) -> tuple[float, float]:
     return watch("VmHWM", "swap", clip, "--model", model, "--source", source, "--out", folder / "swap.mp4")
 
 
-def results(
-    only: str = "", faces: Sequence[int] = (10_000, 100_000), seconds: Sequence[int] = (60, 600)
-) -> Iterator[dict[str, Any]]:
+def results(only: str = "") -> Iterator[Row]:
     work = {
-        "Memory of train liae": (train, "liae", faces, "faces"),
-        "Memory of train ghost": (train, "ghost", faces, "faces"),
-        "Memory of a 1080p swap": (swap, "ghost", seconds, "s"),
+        "Memory of train liae": (train, "liae", FACES, "faces"),
+        "Memory of train ghost": (train, "ghost", FACES, "faces"),
+        "Memory of a 1080p swap": (swap, "ghost", SECONDS, "s"),
     }
     for name, (measure, method, sizes, unit) in work.items():
         if only in name.lower():
@@ -108,13 +105,4 @@ def results(
                 with tempfile.TemporaryDirectory() as folder:
                     mb[f"{size} {unit}"], ms[f"{size} {unit}"] = measure(method, Path(folder), size)
             small, large = mb.values()
-            yield {"name": name, "ratio": round(small / large, 2), "target": round(1 / WITHIN, 2), "mb": mb, "ms": ms}
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", default="", type=str.lower, help="run the rows whose names hold this text")
-    parser.add_argument("--faces", nargs=2, type=int, default=argparse.SUPPRESS, help="sizes of the two face sets")
-    parser.add_argument("--seconds", nargs=2, type=int, default=argparse.SUPPRESS, help="lengths of the two clips")
-    for row in results(**vars(parser.parse_args())):
-        print(json.dumps(row), flush=True)
+            yield row(name, small / large, round(1 / WITHIN, 2), mb=mb, ms=ms)

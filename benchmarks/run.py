@@ -43,11 +43,11 @@ def main() -> None:
         print(json.dumps({"results": results, **machine}, indent=1))
         return
     print("; ".join(f"{key}: {value}" for key, value in machine.items()))
-    print(f"{'':52}{'ratio':>7}{'target':>8}{'in fp32':>9}  median ms")
+    print(f"{'':56}{'ratio':>7}{'target':>8}{'in fp32':>9}  median ms")
     for row in results:
-        times = ", ".join(f"{name} {value}" for name, value in row.get("ms", {}).items())
+        times = ", ".join(f"{name} {value}" for name, value in row["ms"].items())
         ratio = ("≥" if row.get("lower_bound") else "") + f"{row['ratio']:.2f}"
-        print(f"{row['name']:52}{ratio:>7}{row['target']:8.2f}{row.get('fp32_ratio', ''):>9}  {times}")
+        print(f"{row['name']:56}{ratio:>7}{row['target']:8.2f}{row.get('fp32_ratio', ''):>9}  {times}")
 
 
 if __name__ == "__main__":

@@ -26,10 +26,10 @@ DEVICE = devices.best_device()
 TARGET = 3.0 if DEVICE.type == "cuda" else 2.5
 LATE = 1100  # a step by which every loss is on, and every scale has grown
 STEPS = {
-    "LIAE step, laptop": (change(liae.PRESETS["laptop"], condition="dfl"), 60),
-    "LIAE step, paper": (change(liae.PRESETS["paper"], condition="dfl", batch=4), 4),
-    "GHOST step, laptop": (ghost.PRESETS["laptop"], 15),
-    "AmazingFT step, laptop": (amazingft.PRESETS["laptop"], 15),
+    "LIAE training step, laptop": (change(liae.PRESETS["laptop"], condition="dfl"), 60),
+    "LIAE training step, paper": (change(liae.PRESETS["paper"], condition="dfl", batch=4), 4),
+    "GHOST training step, laptop": (ghost.PRESETS["laptop"], 15),
+    "AmazingFT training step, laptop": (amazingft.PRESETS["laptop"], 15),
 }
 
 

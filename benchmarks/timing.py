@@ -21,4 +21,4 @@ def median_ms(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:
 
 def row(name: str, ratio: float, target: float, **details: Any) -> Row:
     """Every ratio is the better the higher, and meets its target from there up."""
-    return {"name": name, "ratio": round(ratio, 2), "target": target, **details}
+    return {"name": name, "ratio": round(ratio, 2), "target": target, "ms": {}, **details}

@@ -27,7 +27,7 @@ def losses_and_gradient(steps, name, **changes):
 
 @pytest.mark.parametrize("method", ["LIAE", "GHOST", "AmazingFT"])
 def test_a_training_step_agrees_with_plain(steps, method):
-    name = f"{method} step, laptop"
+    name = f"{method} training step, laptop"
     with steps.plain():
         wanted, direction = losses_and_gradient(steps, name)
     for precision, tolerance, cosine in [("fp32", 1e-3, 0.999), ("auto", 0.05, 0.9)]:
@@ -49,7 +49,7 @@ def test_a_shipped_swapper_agrees_with_plain_within_a_grey_level(steps, model):
 
 def test_plain_is_fp32_and_nchw_with_unfused_adam(steps):
     with steps.plain():
-        trainer = steps.trainer(steps.STEPS["GHOST step, laptop"][0], optimiser="adam")
+        trainer = steps.trainer(steps.STEPS["GHOST training step, laptop"][0], optimiser="adam")
         untuned = builtin.shipped("features", trainer.device)
     for expert, nchw in (untuned, True), (builtin.shipped("features", trainer.device), False):
         assert all(weight.is_contiguous() for weight in expert.parameters()) == nchw
