@@ -11,12 +11,12 @@ import papermill
 from timing import Row, row
 
 LESSONS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-# Run straight after a widget's cell, so that `_` is the widget. The time is the kernel's, without the browser's.
+# Run straight after a widget's cell, so that the last output is the widget. The time is the kernel's, without the browser's.
 SLIDE = """
 import statistics, time
 times = []
 for share in (0.1, 0.9, 0.3, 0.7, 0.2, 0.8):
-    for slider in _.children[1].children[:-1]:
+    for slider in Out[max(Out)].children[1].children[:-1]:
         began = time.perf_counter()
         slider.value = slider.min + share * (slider.max - slider.min)
         times.append(time.perf_counter() - began)
