@@ -11,7 +11,7 @@ import papermill
 from timing import Row, row
 
 LESSONS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-# Run straight after a widget's cell, so that the last output is the widget. The time is the kernel's, without the browser's.
+# Run straight after a widget's cell, whose output is the widget. The time is the kernel's, without the browser's.
 SLIDE = """
 import statistics, time
 times = []

@@ -83,7 +83,7 @@ def step_rows(name: str) -> Iterator[Row]:
 
 def forward_row(name: str, network: nn.Module, inputs: list[torch.Tensor], rounds: int, target: float) -> Row:
     inputs = [tensor.to(DEVICE) for tensor in inputs]
-    tuned = devices.place(copy.deepcopy(network), DEVICE).eval()
+    tuned, fp32 = devices.freeze(copy.deepcopy(network), DEVICE), devices.place(copy.deepcopy(network), DEVICE).eval()
     with plain():
         network = devices.place(network, DEVICE).eval()
     with torch.no_grad():
@@ -91,7 +91,7 @@ def forward_row(name: str, network: nn.Module, inputs: list[torch.Tensor], round
             rounds,
             plain=plain()(lambda: network(*inputs).flatten()[0].item()),
             tuned=lambda: devices.mixed(tuned, *inputs, device=DEVICE).flatten()[0].item(),
-            fp32=lambda: tuned(*inputs).flatten()[0].item(),
+            fp32=lambda: fp32(*inputs).flatten()[0].item(),
         )
     return row(name, ms["plain"] / ms["tuned"], target, fp32_ratio=round(ms["plain"] / ms["fp32"], 2), ms=ms)
 

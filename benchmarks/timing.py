@@ -1,11 +1,14 @@
 """What every benchmark shares: medians of calls taken in turn, and the row that it reports."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 Row = dict[str, Any]
+# One training fits in oneDNN's caches of kernels. Six taken in turn would push one another's out.
+os.environ.update(LRU_CACHE_CAPACITY="16384", ONEDNN_PRIMITIVE_CACHE_CAPACITY="16384")
 
 
 def median_ms(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:

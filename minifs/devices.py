@@ -41,6 +41,14 @@ def place(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
+def freeze(network: Network, device: torch.device) -> Network:
+    """Ready a trained network for `mixed`, which would otherwise round its weights again at every call."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+            layer.to(fast_dtype(device))
+    return place(network, device).eval()
+
+
 def mixed(network: Callable[..., Any], *inputs: Any, device: torch.device, dtype: torch.dtype | None = None) -> Any:
     """Call a network in mixed precision, and give its outputs in fp32, as losses and geometry need them."""
     dtype = dtype or fast_dtype(device)

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from minifs import UserError
-from minifs.devices import best_device
+from minifs.devices import best_device, mixed
 from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
 from minifs.faces.cast import by_likeness, by_track
@@ -71,7 +71,7 @@ def swap_layers(
     images, masks = (layer.to(target.images) for layer in swapper(target, code))
     drawn, _ = experts.landmarks(target.images.lerp(images, masks))
     outline = outline_mask(drawn, target.landmarks, swapper.size, adaptive)
-    uncovered = uncovered_mask(experts.parse(target.images)) if occluders else 1.0
+    uncovered = uncovered_mask(mixed(experts.parse, target.images, device=best_device())) if occluders else 1.0
     return blend_layers(images, masks * outline, target, uncovered)
 
 

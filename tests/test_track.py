@@ -148,3 +148,11 @@ def test_a_file_without_a_face_is_named(tmp_path, experts):
     for name in ("blank.png", "blank.mp4"):
         with pytest.raises(UserError, match=f"No face was found in .*{name}"):
             list_faces(tmp_path / name, experts)
+
+
+def test_a_search_passes_over_known_faces_and_finds_the_rest():
+    frame, experts = np.hstack(to_uint8(portraits([Scene(36), Scene(6)], 160)[0].images)), Experts()
+    first, second = find.find_faces(frame, experts)
+    found = find.find_faces(frame, experts, [first])
+    assert (found - second).norm(dim=-1).mean(1).min() < 0.5
+    assert len(find.find_faces(np.zeros_like(frame), experts, [first])) == 0

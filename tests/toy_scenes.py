@@ -64,7 +64,7 @@ def toy_experts(monkeypatch, noise=0.0):
                 faces.append(landmarks_of(name, (xs.mean() + 0.5, ys.mean() + 0.5)) + jitter)
         return torch.stack(faces) if faces else torch.zeros(0, 70, 2)
 
-    def find_faces(frame, experts):
+    def find_faces(frame, experts, known=()):
         calls["search"] += 1
         return visible(frame)
 

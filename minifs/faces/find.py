@@ -1,5 +1,7 @@
 """Find faces: a detector proposes places, and the landmark network confirms and refines them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,9 +30,15 @@ def _refine(
     return transform(points, windows), likely
 
 
-def find_faces(frame: np.ndarray, experts: Experts) -> Tensor:
-    """The landmarks (K, 70, 2) of each face in a uint8 frame, in its pixels, the largest face first."""
+def find_faces(frame: np.ndarray, experts: Experts, known: Iterable[Tensor] = ()) -> Tensor:
+    """The landmarks (K, 70, 2) of each face in a uint8 frame, in its pixels, the largest face first.
+
+    No time is spent on the places of faces whose landmarks are `known`.
+    """
     matrices = experts.detect(frame)
+    for place in map(align, known):
+        apart = transform(torch.full((1, 2), 0.5), matrices - place)[:, 0].norm(dim=1)  # their centres
+        matrices = matrices[apart > 0.15 * crop_side(place)]
     sure = SURE if experts.name == "builtin" else STILL_THERE  # a stronger detector has already vouched for it
     for least, last in ((0.1, False), (STILL_THERE, False), (sure, True)):  # each pass crops the face better
         landmarks, likely = _refine([frame] * len(matrices), matrices, experts, mirror=last)

@@ -134,7 +134,7 @@ def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.n
         recent = [t for t in tracks.values() if t.seen_at >= max(shot_start, now - PATIENCE)]
         faces = _distinct(_follow(frame, [t for t in recent if t.seen_at == now - 1], experts))
         if not faces or len(faces) < len(recent) or now % KEY_FRAME == 0:
-            found = find.find_faces(frame, experts).cpu()
+            found = find.find_faces(frame, experts, [face.landmarks for face in faces]).cpu()
             faces = _distinct(faces + [Sighting.of(frame, landmarks) for landmarks in found])
 
         # Faces carry no name, since following can slip from one person to another where they cross.

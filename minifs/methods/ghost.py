@@ -131,7 +131,7 @@ class GHOSTRecipe(CrowdRecipe):
                 raise UserError(
                     f"The teacher has size={teacher.size} and veil={teacher.veil}, and so must its student."
                 )
-            self.teacher = teacher.network.requires_grad_(False)
+            self.teacher = teacher.network.float().requires_grad_(False)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
         return gan_optimisers(self.settings, self.network, self.critics, betas=(0.0, 0.999), weight_decay=1e-4)
@@ -226,7 +226,7 @@ class GHOSTSwapper:
         self.size, self.veil, self.device = settings.size, settings.veil, devices.best_device()
         self.network = settings.network(identity_size(self.experts))
         run.load(self.network)
-        devices.place(self.network, self.device).eval()
+        devices.freeze(self.network, self.device)
 
     @torch.no_grad()
     def encode(self, source: Faces | None) -> Tensor:
