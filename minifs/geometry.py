@@ -5,6 +5,7 @@ they count pixels. In a crop they run from 0 to 1, whatever its size. A matrix i
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import cv2
@@ -162,7 +163,8 @@ def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
     normals = torch.stack([angles.cos(), angles.sin()])  # (2, D)
     reach = (points @ normals).amax(1)  # (N, D)
     across, down = normals[..., None] * (torch.arange(size, device=points.device) + 0.5) / size  # (D, S) each
-    return ((across - reach[..., None])[:, :, None] + down[..., None]).amax(1, keepdim=True)
+    groups = zip((across - reach[..., None]).split(6, 1), down.split(6), strict=True)  # small enough for a cache
+    return reduce(torch.maximum, ((x[:, :, None] + y[..., None]).amax(1, keepdim=True) for x, y in groups))
 
 
 def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
