@@ -17,14 +17,12 @@ from typing import Any
 
 import av
 import numpy as np
+from pipeline import source, talking_1080p
 from timing import Row, row
 
-from minifs.avatars import Scene, portraits, random_scene, render, talking_clip
+from minifs.avatars import random_scene, render
 from minifs.data.faceset import FaceSet
 from minifs.data.footage import MARGIN
-from minifs.demo import SOURCE, TARGET
-from minifs.geometry import to_uint8
-from minifs.media.images import write_image
 from minifs.media.video import write_video
 
 FACES, SECONDS = (10_000, 100_000), (60, 600)
@@ -57,8 +55,7 @@ def face_set(folder: Path, count: int) -> Path:
 
 def long_clip(path: Path, seconds: int) -> Path:
     """One talking face in 1080p with a tone: the packets of a short clip, over and over."""
-    frames = to_uint8(portraits(talking_clip(TARGET, LOOP / 2), 270)[0].images)
-    wide = [np.pad(frame.repeat(4, 0).repeat(4, 1), ((0, 0), (420, 420), (0, 0)), "edge") for frame in frames]
+    wide = list(talking_1080p(LOOP / 2))
     write_video(short := path.with_name("short.mp4"), wide + wide[::-1], synthetic=False)  # it ends where it began
     with av.open(short) as container, av.open(path, "w") as output:
         pictures = output.add_stream_from_template(container.streams.video[0])
@@ -87,9 +84,8 @@ def train(method: str, folder: Path, count: int) -> tuple[float, float]:
 
 def swap(model: str, folder: Path, seconds: int) -> tuple[float, float]:
     """All resident memory."""
-    write_image(source := folder / "source.jpg", to_uint8(portraits([Scene(SOURCE)], 512)[0].images[0]))
     clip = long_clip(folder / "clip.mp4", seconds)
-    return watch("VmHWM", "swap", clip, "--model", model, "--source", source, "--out", folder / "swap.mp4")
+    return watch("VmHWM", "swap", clip, "--model", model, "--source", source(folder), "--out", folder / "swap.mp4")
 
 
 def results(only: str = "") -> Iterator[Row]:

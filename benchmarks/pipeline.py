@@ -66,10 +66,13 @@ def transcode(path: Path, out: Path) -> None:
         output.mux(stream.encode(None))
 
 
+def talking_1080p(seconds: float) -> Iterator[np.ndarray]:
+    frames = to_uint8(portraits(talking_clip(TARGET, seconds), 270)[0].images)
+    return (np.pad(frame.repeat(4, 0).repeat(4, 1), ((0, 0), (420, 420), (0, 0)), "edge") for frame in frames)
+
+
 def video(folder: Path) -> tuple[float, float, dict[str, float]]:
-    frames = to_uint8(portraits(talking_clip(TARGET, 6), 270)[0].images)
-    wide = (np.pad(frame.repeat(4, 0).repeat(4, 1), ((0, 0), (420, 420), (0, 0)), "edge") for frame in frames)
-    write_video(folder / "clip.mp4", wide)
+    write_video(folder / "clip.mp4", talking_1080p(6))
     clip, swapper, giver = Video(folder / "clip.mp4"), load_swapper("ghost"), source(folder)
     ms = median_ms(
         3,

@@ -12,9 +12,9 @@ from pathlib import Path
 import nbformat
 import papermill
 import pytest
+from stamp import LESSONS
 
 TESTS = Path(__file__).parent
-LESSONS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
 SOLUTION = re.compile(r"### BEGIN SOLUTION.*?### END SOLUTION", re.S)
 HIDDEN = re.compile(r"### BEGIN HIDDEN TESTS.*?### END HIDDEN TESTS", re.S)
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
