@@ -78,7 +78,7 @@ class Run:
         """How many steps the saved weights have had."""
         if not (self.folder / WEIGHTS).exists():
             return 0
-        with naming(self.folder / WEIGHTS, "read") as path, safe_open(path, "pt") as file:
+        with open_tensors(self.folder / WEIGHTS) as file:
             return int(json.loads(file.metadata()["minifs"])["step"])
 
     def weights(self) -> dict[str, Tensor]:
@@ -141,13 +141,16 @@ class Run:
     def export(self, name: str, command: str, into: Path = ASSETS) -> "Run":
         """Ship the weights as `into/name`: in half precision, with a record of how they were made."""
         refuse_training_run(into / name)
-        half = {key: value.half() if value.is_floating_point() else value for key, value in self.weights().items()}
+        weights, notes = read_tensors(self.folder / WEIGHTS)  # in one read, as the run may still be training
+        step = notes["step"]
+        half = {key: value.half() if value.is_floating_point() else value for key, value in weights.items()}
         if not all(value.isfinite().all() for value in half.values()):
             raise UserError(f"The weights in {self.folder} are too large for half precision.")
-        made = {"command": command, "steps": self.step, "training_seconds": round(self.state()[1]["seconds"], 1)}
+        seconds = float(self.log()["seconds"][step - 1]) if step else 0.0
+        made = {"command": command, "steps": step, "training_seconds": round(seconds, 1)}
         header = self.header | {"provenance": made | self.provenance}
         write_file(into / name / SETTINGS, json.dumps(header, indent=1).encode() + b"\n")
-        write_tensors(into / name / WEIGHTS, half, step=self.step)
+        write_tensors(into / name / WEIGHTS, half, step=step)
         return Run(into / name)
 
 
@@ -244,9 +247,16 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> No
     write_file(path, save(plain, {"minifs": json.dumps({**notes, "checksum": checksum(plain)})}))
 
 
+@contextmanager
+def open_tensors(path: Path) -> Iterator[Any]:
+    """`pread` opens the file once. The default opens it twice, and so can see parts of two saves."""
+    with naming(path, "read"), safe_open(path, "pt", backend="pread") as file:
+        yield file
+
+
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    with naming(path, "read"), safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    with open_tensors(path) as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         notes = json.loads(file.metadata()["minifs"])
         if notes["checksum"] != checksum(tensors):
             raise ValueError("its checksum is wrong")

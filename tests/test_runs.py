@@ -2,10 +2,14 @@ import errno
 import itertools
 import json
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 import torch
+import toys
 from toys import GAN, Supervised, same
 
 from minifs import UserError, runs
@@ -132,3 +136,23 @@ def test_exported_weights_open_by_name_and_start_other_runs(tmp_path, monkeypatc
         fit(Supervised(), shipped.folder)
     with pytest.raises(UserError, match=r"shipped weights \(toy\)"):
         Run.open("tyo")
+
+
+def test_a_run_reads_whole_while_it_trains(tmp_path):
+    """Each save replaces the weights and deletes the last state, at any moment of a read."""
+    out, steps = tmp_path / "live", set()
+    command = [sys.executable, toys.__file__, "supervised", str(out), "steps=10000000", "save_seconds=0"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None and not ((out / "settings.json").exists() and Run(out).step):
+                time.sleep(0.01)
+            while process.poll() is None and len(steps) < 60:
+                assert all(Run(out).weights() for _ in range(10))
+                copy = Run(out).export("copy", "", into=tmp_path)
+                steps.add(copy.step)
+        finally:
+            process.kill()
+    assert len(steps) == 60
+    unbroken = fit(Supervised(steps=copy.step), tmp_path / "unbroken").export("unbroken-copy", "", into=tmp_path)
+    assert same(copy.weights(), unbroken.weights())
+    assert copy.provenance["steps"] == copy.step
