@@ -11,11 +11,12 @@ Shipped weights are run folders without a state or a log.
 """
 
 import csv
+import io
 import json
 import os
 import subprocess
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -116,11 +117,10 @@ class Run:
         **notes: Any,
     ) -> None:
         """Write a checkpoint, with the log's rows since the last one."""
+        columns = self.widen_log(name for row in rows for name in row)
         with naming(self.folder / LOG, "write") as path, path.open("a", newline="", encoding="utf-8") as file:
-            table = csv.writer(file, lineterminator="\n")
-            if rows and file.tell() == 0:
-                table.writerow(rows[0])
-            table.writerows([f"{value:.8g}" for value in row.values()] for row in rows)
+            table = csv.DictWriter(file, columns, lineterminator="\n")
+            table.writerows({name: f"{value:.8g}" for name, value in row.items()} for row in rows)
             file.flush()
             os.fsync(file.fileno())
         state_path = self.folder / f"state-{step}.safetensors"
@@ -128,6 +128,16 @@ class Run:
         write_tensors(self.folder / WEIGHTS, weights, step=step)
         for old in set(self.folder.glob("state-*.safetensors*")) - {state_path}:
             old.unlink()
+
+    def widen_log(self, names: Iterable[str]) -> list[str]:
+        """The log's columns, with any new names added at the end, as when a loss joins a training late."""
+        with naming(self.folder / LOG, "write") as path:
+            with path.open(newline="", encoding="utf-8") as file:
+                known = next(csv.reader(file), [])
+            if (columns := list(dict.fromkeys([*known, *names]))) != known:
+                csv.writer(header := io.StringIO(), lineterminator="\n").writerow(columns)
+                write_file(path, header.getvalue().encode() + path.read_bytes().partition(b"\n")[2])
+        return columns
 
     def trim_log(self) -> None:
         """Drop the rows that a broken save wrote past the checkpoint."""

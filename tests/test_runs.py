@@ -15,6 +15,7 @@ from toys import GAN, Supervised, same
 from minifs import UserError, runs
 from minifs.runs import Run
 from minifs.training import fit
+from minifs.viz.live import draw
 
 
 def contents(folder):
@@ -156,3 +157,17 @@ def test_a_run_reads_whole_while_it_trains(tmp_path):
     unbroken = fit(Supervised(steps=copy.step), tmp_path / "unbroken").export("unbroken-copy", "", into=tmp_path)
     assert same(copy.weights(), unbroken.weights())
     assert copy.provenance["steps"] == copy.step
+
+
+def test_a_loss_that_joins_or_leaves_keeps_the_logs_columns_apart(tmp_path):
+    class Wider(Supervised):
+        def losses(self, batch, optimiser):
+            late = {"late, and quoted": torch.tensor(7.0)} if self.step in (3, 5) else {}
+            return late | super().losses(batch, optimiser)
+
+    before = fit(Supervised(steps=2), tmp_path / "run").log()
+    log, unbroken = fit(Wider(), tmp_path / "run").log(), fit(Supervised(), tmp_path / "unbroken").log()
+    assert log[before.columns][:2].equals(before)
+    assert log[["step", "loss", "mse", "worst"]].equals(unbroken[["step", "loss", "mse", "worst"]])
+    assert list(log["late, and quoted"].fillna(0)) == [0, 0, 0, 7, 0, 7]
+    assert draw(log.to_dict("records")).startswith(b"\xff\xd8")

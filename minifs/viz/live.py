@@ -42,19 +42,19 @@ class Live:
 
 def draw(rows: list[dict[str, float]], preview: np.ndarray | None = None) -> bytes:
     """A JPEG of the log's curves, each averaged down to at most 150 points, and of a picture (H, W, 3)."""
+    import pandas as pd
     from matplotlib.figure import Figure  # not pyplot, whose figures a notebook would show a second time
 
     figure = Figure(figsize=(5 if preview is None else 9.5, 3.2), dpi=90, layout="constrained")
     curves, *others = figure.subplots(1, 1 if preview is None else 2, squeeze=False)[0]
-    table = np.array([list(row.values()) for row in rows])
-    means = np.stack([part.mean(0) for part in np.array_split(table, min(len(rows), 150))])
-    columns = dict(zip(rows[0], means.T, strict=True))
+    means = pd.DataFrame(rows).groupby(np.arange(len(rows)) * 150 // len(rows)).mean()
+    columns = dict(means.items())
     steps, _ = columns.pop("step"), columns.pop("seconds")
     if len(columns) == 2:  # the sum of one loss is that loss
         del columns["loss"]
     for name, values in columns.items():
         curves.plot(steps, values, label=name, marker="." if len(rows) < 20 else None)
-    positive = all((values > 0).all() for values in columns.values())
+    positive = not any((values <= 0).any() for values in columns.values())
     title = f"step {rows[-1]['step']:,.0f}, {rows[-1]['seconds']:,.0f} s"
     curves.set(xlabel="step", yscale="log" if positive else "linear", title=title)
     curves.legend(fontsize=8, loc="upper right")
