@@ -135,9 +135,10 @@ def sample(images: Tensor, positions: Tensor, padding: str = "border") -> Tensor
 def warp(images: Tensor, matrices: Tensor, size: int | tuple[int, int], padding: str = "border") -> Tensor:
     """Crop again from crops. The matrices, one or N of them, lead from the new crop to the old."""
     height, width = (size, size) if isinstance(size, int) else size
-    grid = pixel_centres(height, width, images.device).flatten(0, 1)
-    positions = transform(grid, matrices.to(grid).expand(len(images), 2, 3))
-    return sample(images, positions.unflatten(1, (height, width)), padding)
+    xs, ys = ((torch.arange(n, device=images.device) + 0.5) / n for n in (width, height))
+    across, down, origin = matrices.to(xs).expand(len(images), 2, 3)[..., None, None].unbind(2)  # (N, 2, 1, 1) each
+    positions = (origin + across * xs) + down * ys[:, None]
+    return sample(images, positions.permute(0, 2, 3, 1), padding)
 
 
 def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

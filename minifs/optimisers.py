@@ -1,6 +1,7 @@
 """Two optimisers that torch lacks: DeepFaceLab's AdaBelief, and Muon for convolutions."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -41,21 +42,30 @@ class AdaBelief(torch.optim.Optimizer):
                     w.addcdiv_(m, torch.sqrt(s, out=g).add_(group["eps"]), value=-group["lr"])
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of (B, R, C) near 1 by three Newton-Schulz steps: X ← (a + bG + cG²)·X, G = XXᵀ.
-
-    G is small, so the three factors are multiplied together first, and X itself is read only twice.
-    """
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    gram = matrices @ matrices.mT
+def inverse_root(gram: Tensor) -> Tensor:
+    """Roughly G^(-1/2) for G = XXᵀ, (B, R, R): the product of three Newton-Schulz steps, X ← (a + bG + cG²)·X."""
     eye = torch.eye(gram.shape[1], device=gram.device)
-    norm = (gram.diagonal(0, 1, 2).sum(1) + 1e-24).sqrt()[:, None, None]
-    gram, product = gram / norm**2, eye / norm  # as if X had a norm of 1
+    energy = gram.diagonal(0, 1, 2).sum(1)[:, None, None] + 1e-24
+    gram, factors = gram / energy, list[Tensor]()  # as if X had a norm of 1
     for a, b, c in QUINTICS:
-        factor = gram.baddbmm(gram, gram, beta=b, alpha=c).add_(eye, alpha=a)
-        gram, product = factor @ gram @ factor, factor @ product
-    return product @ matrices
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(gram.baddbmm(gram, gram, beta=b, alpha=c).add_(eye, alpha=a))
+    return reduce(torch.matmul, factors) * energy.rsqrt()
+
+
+def orthogonalise(stacks: list[Tensor]) -> list[Tensor]:
+    """Bring the singular values of each stack of matrices (B, R, C) near 1.
+
+    Only their Gram matrices are iterated on. Those are small, so all of one size go in one batch.
+    """
+    grams = [x @ x.mT if x.shape[1] <= x.shape[2] else x.mT @ x for x in stacks]
+    roots: dict[int, Tensor] = {}
+    for size in {gram.shape[1] for gram in grams}:
+        alike = {n: gram for n, gram in enumerate(grams) if gram.shape[1] == size}
+        together = inverse_root(torch.cat(list(alike.values())))
+        roots.update(zip(alike, together.split([len(gram) for gram in alike.values()]), strict=True))
+    return [roots[n] @ x if x.shape[1] <= x.shape[2] else x @ roots[n] for n, x in enumerate(stacks)]
 
 
 class Muon(torch.optim.AdamW):
@@ -77,19 +87,19 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        for weight in group["params"]:
-            if weight.grad is None:
-                continue
+        weights, stacks = [weight for weight in group["params"] if weight.grad is not None], []
+        for weight in weights:
             state = self.state[weight]
             if not state:
                 state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
             ahead = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9)  # Nesterov's
             rows = ahead.movedim(1, -1)  # as channels-last weights lie in memory
             block = 64 if len(rows) % 64 == 0 and weight.ndim > 2 else len(rows)  # the cost grows with its square
-            update = orthogonalise(rows.reshape(len(rows) // block, block, -1))
+            stacks.append(rows.reshape(len(rows) // block, block, -1))
+        for weight, update in zip(weights, orthogonalise(stacks), strict=True):
             size = 0.2 * max(update.shape[1:]) ** 0.5 * group["lr"]
             if group["weight_decay"]:
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(update.reshape(rows.shape).movedim(-1, 1), alpha=size)
+            weight.movedim(1, -1).sub_(update.view_as(weight.movedim(1, -1)), alpha=size)
             weight.grad = None  # AdamW passes over it
         super().step()

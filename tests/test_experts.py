@@ -42,10 +42,11 @@ def test_a_heatmap_shared_by_two_cells_points_between_them():
 
 def test_orthogonalising_agrees_with_the_svd():
     with seeded(0):
-        matrices = torch.randn(2, 48, 16) * torch.logspace(0, -1, 16)
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    in_svd_basis = left.mT @ orthogonalise(matrices).float() @ right.mT
-    assert (in_svd_basis - torch.eye(16)).abs().max() < 0.35
+        tall = torch.randn(2, 48, 16) * torch.logspace(0, -1, 16)
+        stacks = [tall, torch.randn(1, 9, 40), 1e-4 * torch.randn(3, 16, 64)]  # the first and last share a batch
+    for matrices, result in zip(stacks, orthogonalise(stacks), strict=True):
+        left, values, right = torch.linalg.svd(matrices, full_matrices=False)
+        assert (left.mT @ result @ right.mT - torch.eye(values.shape[1])).abs().max() < 0.35
 
 
 def test_muon_fits_a_convolution():
