@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -25,7 +26,7 @@ from minifs.faces.cast import by_likeness, by_track
 from minifs.faces.masks import outline_mask, uncovered_mask
 from minifs.faces.track import Tracked, batches, main_faces, progress_bar, require_face, track, track_file
 from minifs.geometry import Faces
-from minifs.media.files import BadFile, check_output, list_media, skipping, whole_output
+from minifs.media.files import BadFile, check_output, list_media, skip, skipping, whole_output
 from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
 from minifs.media.marks import caption
 from minifs.media.video import CONTAINERS, Frame, Video, is_video, rewrite_video
@@ -125,7 +126,7 @@ class Report:
     swapped: int = 0
     no_face: int = 0  # frames that passed through, since they show no face
     other_face: int = 0  # frames that passed through, since they show only faces that were not chosen
-    skipped: list[str] = field(default_factory=list)  # a message for each file of a folder that was left out
+    skipped: list[str] = field(default_factory=list)  # a message for each file or subfolder that was left out
 
     def __str__(self) -> str:
         counts = {"with no face": self.no_face, "with other faces only": self.other_face}
@@ -163,8 +164,8 @@ def swap_file(
         raise UserError("A face is chosen twice. Name each track or person once.")
     if len(sources) > 1 and len(sources) != len(roles):
         raise UserError(f"With {len(sources)} sources, choose as many tracks or people, in the same order.")
-    files, inputs = list_media(target), [target, *sources, *people]
     report = Report(str(out))
+    files, inputs = list_media(target, partial(skip, report.skipped)), [target, *sources, *people]
     with whole_output(out, inputs, folder=target.is_dir()) as draft:
         with torch.no_grad():
             codes = [swapper.encode(first_face(s, swapper.size, experts)) for s in sources] or [swapper.encode(None)]

@@ -1,5 +1,6 @@
 """What phones, cameras and full disks do to people who swap faces, through the commands and the shipped networks."""
 
+import json
 import shutil
 import struct
 import zlib
@@ -136,6 +137,8 @@ def test_a_link_to_a_folder_is_named_and_not_followed():
     Path("in/up").symlink_to(Path.cwd())
     status, out, err = minifs("swap in --model liae --out out")
     assert status == 0 and "1 of 1 frames" in out and f"Skipped: {Path('in/up')} is a link" in err
+    (skipped,) = json.loads(minifs("swap in --model liae --out again --json")[1])["skipped"]
+    assert skipped.startswith(f"{Path('in/up')} is a link")
 
 
 # Video

@@ -86,7 +86,8 @@ def fingerprint(footage: str | Path | FaceSet) -> str:
     elif made := prepared(footage):
         return fingerprint(made)
     else:
-        content = hashlib.sha256(" ".join(filter(None, map(digest, list_media(Path(footage))))).encode())
+        files = list_media(footage, lambda _: None)  # `footage_set` names what is passed over
+        content = hashlib.sha256(" ".join(filter(None, map(digest, files))).encode())
     return content.hexdigest()[:16]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,8 +31,12 @@ def skipping(skipped: list[str]) -> Iterator[None]:
     try:
         yield
     except BadFile as error:
-        skipped.append(str(error))
-        say_skipped(error)
+        skip(skipped, error)
+
+
+def skip(skipped: list[str], reason: object) -> None:
+    skipped.append(str(reason))
+    say_skipped(reason)
 
 
 def say_skipped(reason: object) -> None:
@@ -53,16 +57,19 @@ def check_input(path: str | Path) -> Path:
     return path
 
 
-def list_media(path: str | Path) -> list[Path]:
-    """The pictures and videos in a folder and its subfolders, with 2 before 10. A file lists itself."""
+def list_media(path: str | Path, passed_over: Callable[[object], None] = say_skipped) -> list[Path]:
+    """The pictures and videos in a folder and its subfolders, with 2 before 10. A file lists itself.
+
+    `passed_over` is told of each subfolder that is not read.
+    """
     path = Path(path)
     if not os.path.isdir(path):
         return [check_input(path)]
     found = []
-    for folder, subfolders, names in os.walk(path, onerror=say_skipped):
+    for folder, subfolders, names in os.walk(path, onerror=passed_over):
         subfolders[:] = [name for name in subfolders if not name.startswith(CLUTTER)]
         for link in filter(os.path.islink, (Path(folder, name) for name in subfolders)):
-            say_skipped(f"{link} is a link to a folder, which is not followed.")
+            passed_over(f"{link} is a link to a folder, which is not followed.")
         found += [Path(folder, name) for name in names if not name.startswith(CLUTTER)]
     found = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
     if not found:
