@@ -291,7 +291,7 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
                 save(0)
         quiet = not leader or start == settings.steps
         bar = stack.enter_context(
-            tqdm(desc=recipe.method, total=settings.steps, initial=start, disable=quiet, mininterval=1)
+            tqdm(desc=recipe.method, total=settings.steps, initial=start, disable=quiet, mininterval=1, delay=0.01)
         )
         saved_at = time.monotonic()
         for step in range(start + 1, settings.steps + 1):
@@ -306,10 +306,10 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
                 guard.check(step, trainer.trial(step), weigh=True)  # only weights that work replace good ones
                 save(step)
                 saved_at = time.monotonic()
+            if on_step:  # before the bar's first, delayed drawing, which a picture would leave stranded above it
+                on_step(Progress(step, row, recipe, run))
             bar.set_postfix_str(f"loss {values['loss']:.4g}", refresh=False)
             bar.update()
-            if on_step:
-                on_step(Progress(step, row, recipe, run))
         trainer.wait_for_all()  # until the last checkpoint is written
     recipe.eval()
     return Run(folder)
