@@ -82,9 +82,9 @@ class Track:
     born: int  # in which frame
     seen_at: int
     since: int  # the first frame of this unbroken run
+    identity: Tensor  # the sum of the recogniser's vectors, from key frames and each run's first
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))  # pixels a frame
     looks: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=16))  # earlier ones, all different
-    identity: Tensor = torch.zeros(1)  # the sum of the recogniser's vectors, from key frames and each run's first
 
     def cost(self, face: Sighting, now: int, shot_start: int) -> float:
         """How badly the face fits this track; infinite if it is someone else."""
@@ -145,13 +145,13 @@ def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.n
             if cost < np.inf and k in unnamed and tracks[number].seen_at < now:
                 tracks[number].update(unnamed.pop(k), now, shot_start)
         for face in unnamed.values():
-            if known := _recognise(frame, face, [t for t in tracks.values() if t.seen_at < now], experts):
+            identity = _identity(frame, face, experts)
+            if known := _recognise(identity, [t for t in tracks.values() if t.seen_at < now]):
                 known.update(face, now, shot_start)
             else:
-                tracks[next(numbers)] = Track(face, now, now, now)
+                tracks[next(numbers)] = Track(face, now, now, now, identity)
         for t in tracks.values():
-            due = t.seen_at == now and (t.since == now or now % KEY_FRAME == 0)
-            if t.born == now or (due and not t.last.crowded):
+            if t.born < t.seen_at == now and (t.since == now or now % KEY_FRAME == 0) and not t.last.crowded:
                 t.identity = t.identity + _identity(frame, t.last, experts)
 
         lost = sorted((t.seen_at, n) for n, t in tracks.items() if t.seen_at < now and n != 0)
@@ -165,12 +165,11 @@ def _identity(frame: np.ndarray, face: Sighting, experts: Experts) -> Tensor:
     return experts.builtin_identity(Faces.cut([frame], face.landmarks[None], 112).images)[0]
 
 
-def _recognise(frame: np.ndarray, face: Sighting, lost: list[Track], experts: Experts) -> Track | None:
+def _recognise(identity: Tensor, lost: list[Track]) -> Track | None:
     """The lost track whose person this is, if any. After a cut they may have turned, and look nothing like before."""
     if not lost:
         return None
-    vectors = torch.stack([t.identity for t in lost])
-    cosines = torch.cosine_similarity(vectors, _identity(frame, face, experts)[None])
+    cosines = torch.cosine_similarity(torch.stack([t.identity for t in lost]), identity[None])
     return lost[int(cosines.argmax())] if cosines.max() > RECOGNISED else None
 
 
