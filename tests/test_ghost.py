@@ -94,6 +94,9 @@ def test_a_student_of_one_block_learns_from_a_teacher(encoder, tmp_path):
     student = ghost.train(tmp_path / "student", preset="smoke", blocks=1, teacher=tmp_path / "teacher")
     assert (student.log()["distillation"] > 0).all() and "distillation" not in teacher.log()
     assert not any(key.startswith("teacher") for key in student.state()[0])
+    settings = change(ghost.PRESETS["smoke"], teacher=str(teacher.folder))
+    recipe = ghost.GHOSTRecipe(settings, avatar_set([6], 2, 32), Experts())
+    torch.testing.assert_close(recipe.teacher.state_dict(), teacher.weights(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ["ghost", "amazingft"])

@@ -132,6 +132,7 @@ class GHOSTRecipe(CrowdRecipe):
                     f"The teacher has size={teacher.size} and veil={teacher.veil}, and so must its student."
                 )
             self.teacher = teacher.network.float().requires_grad_(False)
+            Run.open(settings.teacher).load(self.teacher)  # the swapper may have rounded its weights to 16 bits
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
         return gan_optimisers(self.settings, self.network, self.critics, betas=(0.0, 0.999), weight_decay=1e-4)

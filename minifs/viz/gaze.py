@@ -1,6 +1,7 @@
 """See gaze and its error: arrows on faces, a field of errors, and error over time."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import matplotlib.pyplot as plt
@@ -49,17 +50,17 @@ def error_field(true_deg: Tensor, read_deg: Tensor, ax: Axes) -> None:
 def over_time(seconds: Tensor, gazes: Mapping[str, Tensor], shut: Tensor | None = None) -> Figure:
     """Yaw, pitch and error through a clip. The first gaze is the reference. Grey bands are shut eyes."""
     figure, (yaw, pitch, error) = plt.subplots(3, figsize=(8, 4.6), sharex=True, layout="constrained")
-    reference = next(iter(gazes.values()))
+    times, reference = seconds.tolist(), next(iter(gazes.values()))
     for n, (name, gaze) in enumerate(gazes.items()):
-        style = {"color": f"C{n - 1}", "lw": 1.2} if n else {"color": "0.2", "lw": 2}
-        yaw.plot(seconds, gaze[:, 1], label=name, **style)  # type: ignore[arg-type]
-        pitch.plot(seconds, gaze[:, 0], **style)  # type: ignore[arg-type]
+        style: dict[str, Any] = {"color": f"C{n - 1}", "lw": 1.2} if n else {"color": "0.2", "lw": 2}
+        yaw.plot(times, gaze[:, 1].tolist(), label=name, **style)
+        pitch.plot(times, gaze[:, 0].tolist(), **style)
         if n:
-            error.plot(seconds, angle_between(gaze, reference), **style)  # type: ignore[arg-type]
+            error.plot(times, angle_between(gaze, reference).tolist(), **style)
     for ax, label in ((yaw, "yaw (°)"), (pitch, "pitch (°)"), (error, "error (°)")):
         ax.set_ylabel(label)
         if shut is not None:
-            ax.fill_between(seconds, 0, 1, shut.tolist(), color="0.88", step="mid", transform=ax.get_xaxis_transform())
+            ax.fill_between(times, 0, 1, shut.tolist(), color="0.88", step="mid", transform=ax.get_xaxis_transform())
     error.set(xlabel="seconds", ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=len(gazes), frameon=False)
     return figure
