@@ -30,6 +30,7 @@ def test_papermill_keeps_one_small_figure(tmp_path):
         cwd=Path(__file__).parent,
     )
     (figure,) = [output for output in done.cells[0].outputs if output.output_type != "stream"]
-    assert done.cells[0].outputs[0] is figure  # a bar drawn before it would stay at 0% for good
+    above = done.cells[0].outputs[: done.cells[0].outputs.index(figure)]
+    assert not any("toy:" in output.text for output in above)  # a bar up there would stay at 0% for good
     assert 5_000 < len(figure.data["image/jpeg"]) < 100_000
     assert "widgets" not in done.metadata
