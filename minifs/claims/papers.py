@@ -115,7 +115,7 @@ CLAIMS: dict[str, list[tuple[str, str, Check]]] = {
          difference("amazingft", SSIM, "full", ["1-scale"], above=0)),
         ("Table 4: several scales lower FID", "29.14 to 28.45",
          difference("amazingft", FID, "full", ["1-scale"], below=0)),
-        ("Table 5: four scales give the best SSIM (here, the fifth and sixth are 2 and 1 px)", "0.84 against 0.78-0.82",
+        ("Table 5: four scales give the best SSIM (here, the fifth and sixth are 4 and 2 px)", "0.84 against 0.78-0.82",
          difference("amazingft", SSIM, "full", SCALES, above=0)),
         ("Table 5: four scales give the least pose error", "2.95 against 3.58-6.29",
          difference("amazingft", POSE, "full", SCALES, below=0)),
