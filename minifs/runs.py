@@ -132,7 +132,7 @@ class Run:
     def widen_log(self, names: Iterable[str]) -> list[str]:
         """The log's columns, with any new names added at the end, as when a loss joins a training late."""
         with naming(self.folder / LOG, "write") as path:
-            with path.open(newline="", encoding="utf-8") as file:
+            with path.open(newline="", encoding="utf-8-sig") as file:
                 known = next(csv.reader(file), [])
             if (columns := list(dict.fromkeys([*known, *names]))) != known:
                 csv.writer(header := io.StringIO(), lineterminator="\n").writerow(columns)

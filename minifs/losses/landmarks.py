@@ -5,7 +5,7 @@ from torch import Tensor
 
 from minifs.geometry import BROWS, MIRROR, invert
 
-# Two faces seldom differ by more than this along any one direction of all 140 coordinates, in sides of a crop.
+# A direction in which the 140 coordinates spread by more than this, in sides of a crop, counts mostly as motion.
 SHAPE_SPREAD = 0.085
 
 
