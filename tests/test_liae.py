@@ -14,11 +14,7 @@ from minifs.runs import Run
 from minifs.settings import change
 from minifs.training import Diverged, Trainer, fit
 
-TOYS = SimpleNamespace(
-    gaze=toy_gaze,
-    identity=lambda images: images[..., 15:19, 12:20].mean((2, 3)),
-    landmarks=lambda images: (toy_gaze(images)[:, None].expand(-1, 70, -1) / 1000, None),
-)
+TOYS = SimpleNamespace(gaze=toy_gaze, identity=lambda images: images[..., 15:19, 12:20].mean((2, 3)))
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +70,7 @@ def test_a_swap_is_the_target_sent_down_the_source_path():
         ("gaze-finetune", False, {"gaze"}),
         ("em-gaze", False, {"eyes_mouth", "gaze"}),
         ("best", True, {"eyes_mouth"}),
-        ("best", False, {"eyes_mouth", "swap_gaze", "swap_identity", "swap_landmarks"}),
+        ("best", False, {"eyes_mouth", "swap_gaze", "swap_identity"}),
     ],
 )
 def test_conditions(pair, condition, pretrain, extra):
@@ -95,7 +91,7 @@ def test_the_controls_on_theta(pair):
 def test_the_losses_on_the_swap_never_teach_the_decoder(pair):
     trainer = Trainer(recipe(pair, condition="best"))
     losses, network = trainer.recipe.losses(trainer.batch(0), "network"), trainer.recipe.network
-    (losses["swap_gaze"] + losses["swap_identity"] + losses["swap_landmarks"]).backward()
+    (losses["swap_gaze"] + losses["swap_identity"]).backward()
     assert all(weight.grad is None for weight in network.image_decoder.parameters())
     assert all(weight.grad.any() for weight in network.encoder.parameters())
 
@@ -113,10 +109,10 @@ def test_the_losses_on_the_swap_leave_its_colours_and_a_good_likeness_alone(pair
         [batch[k][2:] for k in ("images", "face", "gaze")],
     )
     model.near_enough = 0
-    sum(loss.sum() for loss in model.swap_losses(tint, *target, wanted=batch["wanted"]).values()).backward()
+    sum(loss.sum() for loss in model.swap_losses(tint, *target).values()).backward()
     assert tint.grad.abs().max() < 1e-4  # blending would undo any tint, so a push on it would never end
     model.near_enough = 1
-    assert not model.swap_losses(tint, *target, wanted=batch["wanted"])["swap_identity"].any()
+    assert not model.swap_losses(tint, *target)["swap_identity"].any()
 
 
 @pytest.mark.parametrize(("first", "second"), [("dfl", "best"), ("best", "gaze")])

@@ -66,11 +66,6 @@ class FaceSet:
             images = F.interpolate(images, round(images.shape[-1] / spare), mode="bilinear", antialias=True)
         return Faces(warp(images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)
 
-    def shapes(self, most: int = 1000) -> Tensor:
-        """The landmarks (N, 70, 2) in the aligned crop, of up to `most` faces from all over the set."""
-        landmarks = torch.tensor(self.arrays["landmarks"][:: -(-len(self) // most)])
-        return transform(landmarks, invert(align(landmarks)))
-
     def truth(self, index: Tensor) -> dict[str, Tensor]:
         """The labels that footage lacks, such as gaze and part masks. Swap recipes never ask for them."""
         labels = {name: array for name, array in self.arrays.items() if name.startswith("truth.")}

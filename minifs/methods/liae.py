@@ -18,7 +18,6 @@ from minifs.experts import Experts
 from minifs.geometry import Faces
 from minifs.losses.gaze import gaze_error, gaze_loss, literal_gaze_error
 from minifs.losses.ghost import identity_loss
-from minifs.losses.landmarks import landmark_loss, shape_gap, wanted_landmarks
 from minifs.losses.reconstruction import eye_mouth_loss, reconstruction_loss
 from minifs.models.liae import LIAE
 from minifs.optimisers import AdaBelief, Muon
@@ -36,7 +35,7 @@ CONDITIONS = {
     "best": ("em", "told", "swap"),  # ours: the decoder is told the gaze, and the swap itself has losses
 }
 # `best` doubles Eq. 5, and halves the warp, since a recogniser now sees to it that the swap is the source.
-BEST_EM, BEST_WARP, SWAP_GAZE, SWAP_IDENTITY, SWAP_LANDMARKS = 2.0, 0.5, 0.05, 0.3, 32.0
+BEST_EM, BEST_WARP, SWAP_GAZE, SWAP_IDENTITY = 2.0, 0.5, 0.05, 0.3
 # Eq. 7's θ, from the two gazes. The first is the paper's meaning, and the rest are controls.
 THETAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "degrees": gaze_error,
@@ -142,7 +141,6 @@ class LIAERecipe(Recipe):
                 vectors = self.experts.identity(sample.images)
             self.who = vectors.mean(0)
             self.near_enough = float(identity_loss(vectors, self.who).quantile(0.9))
-            self.gap = shape_gap(source.shapes(), target.shapes())
         if settings.pretrain and settings.dfl_pretraining:
             self.warp = 0.0
             self.network.inter_ab.requires_grad_(False)
@@ -190,8 +188,6 @@ class LIAERecipe(Recipe):
             ready["eyes_mouth"] = geometry.eye_mouth_mask(faces.landmarks, size)
         if "gaze" in self.settings.terms:
             ready["eyes"] = geometry.eye_mask(faces.landmarks, size)
-        if "swap" in self.settings.terms:
-            ready["wanted"] = wanted_landmarks(faces.landmarks.chunk(2)[1], self.gap.to(soft), batch["jitter"][:, 1])
         if self.settings.needs_experts:
             ready["gaze"] = self.fast(self.experts.gaze, images)
         return ready
@@ -203,8 +199,7 @@ class LIAERecipe(Recipe):
         if "em" in settings.terms:
             losses["eyes_mouth"] = eye_mouth_loss(y, y_hat, batch["eyes_mouth"], self.em_weight)
         if "swap" in settings.terms:
-            targets = [x.chunk(2)[1] for x in (ab, y, batch["face"], batch["gaze"])]
-            losses |= self.swap_losses(*targets, wanted=batch["wanted"])
+            losses |= self.swap_losses(*(x.chunk(2)[1] for x in (ab, y, batch["face"], batch["gaze"])))
         if "gaze" in settings.terms or settings.through_estimator:
             # The decoder never learns what lies outside the face, so the teacher sees the real picture there.
             with torch.set_grad_enabled(settings.through_estimator > 0):
@@ -218,10 +213,8 @@ class LIAERecipe(Recipe):
             losses["gaze_error_deg"] = error.detach()
         return {name: values.mean() for name, values in losses.items()}
 
-    def swap_losses(
-        self, ab: Tensor, target: Tensor, face: Tensor, gaze: Tensor, *, wanted: Tensor
-    ) -> dict[str, Tensor]:
-        """The swap should look where the target does, move as the target does, and be the source.
+    def swap_losses(self, ab: Tensor, target: Tensor, face: Tensor, gaze: Tensor) -> dict[str, Tensor]:
+        """The swap should look where the target does, and be the source.
 
         These losses may change the code, but not the decoder. It learns from real pictures alone, so the only
         way to please the teachers is to ask it for the right face: it cannot paint a pattern to fool them.
@@ -236,7 +229,6 @@ class LIAERecipe(Recipe):
         return {
             "swap_gaze": SWAP_GAZE * gaze_error(gaze, self.fast(self.experts.gaze, swap)),
             "swap_identity": SWAP_IDENTITY * too_far.clamp(min=0),
-            "swap_landmarks": SWAP_LANDMARKS * landmark_loss(self.fast(self.experts.landmarks, swap)[0], wanted),
         }
 
     def preview(self) -> Tensor:
