@@ -18,11 +18,12 @@ from minifs.evaluation.avatars import target_scene, unseen_pairs
 from minifs.evaluation.forensics import confusion
 from minifs.experts import Experts
 from minifs.faces.track import main_faces
+from minifs.files import BadFile
 from minifs.forensics import emotion
 from minifs.forensics.detect import detect
 from minifs.forensics.fakes import swapper_for
 from minifs.geometry import to_uint8
-from minifs.media.files import BadFile, list_media
+from minifs.media.files import list_media
 from minifs.media.images import read_image, write_image
 from minifs.media.video import spread_frames
 from minifs.swap import swap_file

@@ -8,7 +8,7 @@ import argparse
 from minifs import UserError
 from minifs.data.layouts import LAYOUTS
 from minifs.data.prepare import prepare
-from minifs.media.files import say_skipped
+from minifs.files import say_skipped
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -21,6 +21,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that minifs did not write.")]
 Preset = Annotated[str, Option(help="smoke, laptop, gpu or paper.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 Kind = Annotated[str, Option("--experts", help="builtin or insightface.")]
@@ -46,11 +47,11 @@ def _print(result: Any, text: str, as_json: bool) -> None:
 
 
 @app.command()
-def demo(out: Folder = Path("out/demo"), as_json: Json = False) -> None:
+def demo(out: Folder = Path("out/demo"), overwrite: Overwrite = False, as_json: Json = False) -> None:
     """Swap the shipped pair of avatars, and score it against the truth."""
     from minifs.demo import demo
 
-    means = demo(out)
+    means = demo(out, overwrite=overwrite)
     lines = [f"{name:>14}: {scores['gaze_error_truth_deg']:5.2f}°" for name, scores in means.items()]
     _print(means, "\n".join(["Gaze error against the truth", *lines, f"Figures and scores are in {out}."]), as_json)
 
@@ -63,21 +64,27 @@ def avatars(
     size: Annotated[int, Option(help="Pixels a side.")] = 256,
     seed: int = 0,
     video: Annotated[float | None, Option(metavar="SECONDS", help="Write talking clips instead.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Render people who do not exist, with their true gaze."""
     from minifs.data.export import write_avatars
 
-    labels = write_avatars(out, people, each, size, seed, video)
+    labels = write_avatars(out, people, each, size, seed, video, overwrite)
     _print({"labels": str(labels)}, f"Wrote {labels} and the files that it lists.", as_json)
 
 
 @app.command()
-def pairs(out: Folder, count: Annotated[int, Option(min=1, max=4500)] = 100, as_json: Json = False) -> None:
+def pairs(
+    out: Folder,
+    count: Annotated[int, Option(min=1, max=4500)] = 100,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
     """Write the fixed test pairs, for another tool to swap and `evaluate --pairs` to score."""
     from minifs.evaluation import write_test_pairs
 
-    table = write_test_pairs(out, count)
+    table = write_test_pairs(out, count, overwrite=overwrite)
     _print(
         {"pairs": str(table)}, f"Wrote {table}. Put each swap in {out / 'swapped'}, under its original's name.", as_json
     )
@@ -140,6 +147,7 @@ def swap(
     restorer: Annotated[str | None, Option(help="Sharpen with a run folder, or shipped weights: restorer.")] = None,
     track: Annotated[list[int] | None, Option(help="A face to swap, as `faces` numbers it. Default: 0.")] = None,
     label: Annotated[bool, Option(help="Draw the visible caption. The metadata is always marked.")] = True,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -154,7 +162,15 @@ def swap(
     experts = _experts(kind, root, pack, vgg, l2cs=l2cs)
     swapper = load_swapper(model, experts, restorer)
     report = swap_file(
-        target, swapper, out, source=source, label=label, experts=experts, tracks=track or [], person=person
+        target,
+        swapper,
+        out,
+        source=source,
+        label=label,
+        experts=experts,
+        tracks=track or [],
+        person=person,
+        overwrite=overwrite,
     )
     _print(asdict(report), str(report), as_json)
 
@@ -167,6 +183,7 @@ def evaluate(
     out: Annotated[Path | None, Option(help="A folder for figures, tables and a gaze overlay.")] = None,
     pairs: Annotated[Path | None, Option(help="A CSV of files: original, swapped, source, true_swap.")] = None,
     inception: Annotated[bool, Option(help="With --pairs: FID and KID by Inception v3.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -182,12 +199,12 @@ def evaluate(
 
     experts = _experts(kind, root, pack, l2cs=l2cs, inception=inception)
     if pairs:
-        table = evaluation.evaluate_pairs(pairs, out, experts)
+        table = evaluation.evaluate_pairs(pairs, out, experts, overwrite)
         rows = json.loads(table.to_json(orient="records", double_precision=4))
         result = {row["metric"]: row["value"] for row in rows if row["condition"] == "swap"} | {"table": rows}
         _print(result, evaluation.wide(table).to_string(), as_json)
     elif original and swapped:
-        result = evaluation.evaluate(original, swapped, source, out, experts)
+        result = evaluation.evaluate(original, swapped, source, out, experts, overwrite)
         lines = [f"{name}: {value}" for name, value in result.items() if not isinstance(value, dict)]
         lines += [
             f"gaze_error_deg with {name}: {row.get('gaze_error_deg')}" for name, row in result["controls"].items()
@@ -225,6 +242,7 @@ def detect(
     file: Path,
     original: Annotated[Path | None, Option(help="The unaltered file: adds the forensics paper's measures.")] = None,
     out: Annotated[Path | None, Option(help="A folder for a table and a plot of each frame.")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -233,7 +251,7 @@ def detect(
     """Score a picture or a video from 0 (real) to 1 (one of this course's swaps)."""
     from minifs.forensics.detect import detect
 
-    result = detect(file, original, out, _experts(kind, root, pack))
+    result = detect(file, original, out, _experts(kind, root, pack), overwrite=overwrite)
     lines = [f"{name}: {round(value, 3)}" for name, value in result.items() if type(value) in (int, float)]
     lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
     if result["trust"] < 0.5:
@@ -247,13 +265,14 @@ def survey(
     export: Annotated[Path, Argument(help="A Qualtrics export, or a folder of answers from the survey's page.")],
     codebook: Annotated[Path, Option(help="The TOML file that says what each stimulus is.")],
     out: Folder,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Analyse a perception study, and write its tables and figures."""
     from minifs.perception import analyse
     from minifs.perception.report import describe
 
-    result = analyse(export, codebook, out)
+    result = analyse(export, codebook, out, overwrite)
     _print(result, f"{describe(result)}\nTables and figures are in {out}.", as_json)
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from minifs.avatars import Scene, talking_clip
 from minifs.evaluation import Trial, summarise
 from minifs.geometry import PUPILS, angle_between
-from minifs.media.files import whole_output
+from minifs.media.outputs import output_folder
 from minifs.methods import load_swapper
 from minifs.methods.liae import LIAESettings
 from minifs.swap import Swapper
@@ -59,9 +59,9 @@ def clip_figure(swappers: dict[str, Swapper], seconds: float = 5, source: int = 
     return gaze.over_time(torch.arange(len(scenes)) / 25, {"truth": trial.truth.gaze_deg} | gazes, shut)
 
 
-def demo(out: str | Path, pictures: int = 200) -> dict[str, Any]:
+def demo(out: str | Path, pictures: int = 200, overwrite: bool = False) -> dict[str, Any]:
     """Write the tour's figures and scores to a folder. Returns each condition's mean scores."""
-    with whole_output(out, folder=True) as draft:
+    with output_folder(out, (), overwrite, ["swaps.png", "gaze-over-time.png", "scores.csv", "scores.json"]) as draft:
         swapper = load_swapper("liae")
         save_figure(gaze_figure(swapper), draft / "swaps.png")
         save_figure(clip_figure({"swap": swapper}), draft / "gaze-over-time.png")

@@ -28,19 +28,20 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from minifs import ASSETS, UserError, __version__
+from minifs.files import is_vacant, naming, user_path, write_file
 from minifs.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
-SETTINGS, WEIGHTS, LOG, LOCK = "settings.json", "weights.safetensors", "log.csv", ".lock"
+SETTINGS, WEIGHTS, LOG = "settings.json", "weights.safetensors", "log.csv"
 
 
 class Run:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        with naming(self.folder / SETTINGS, "read") as path:
+        with reading(self.folder / SETTINGS) as path:
             self.header: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
             if self.header["format"] > FORMAT:
                 raise UserError(f"{folder} is a run from a newer minifs. Upgrade minifs to read it.")
@@ -57,7 +58,7 @@ class Run:
         """Open shipped weights by name, or any run by its path. `./liae` is a path; `liae` is a name."""
         if isinstance(name, Run):
             name = name.folder
-        folder = ASSETS / name if isinstance(name, str) and name in shipped() else Path(name).expanduser()
+        folder = ASSETS / name if isinstance(name, str) and name in shipped() else user_path(name)
         if not os.path.isfile(folder / SETTINGS):
             names = ", ".join(shipped()) or "none"
             raise UserError(f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names}).")
@@ -105,7 +106,7 @@ class Run:
         """A row for each step up to the saved one: step, seconds of training so far, losses and metrics."""
         import pandas as pd
 
-        with naming(self.folder / LOG, "read") as path:
+        with reading(self.folder / LOG) as path:
             return pd.read_csv(path, nrows=self.step)
 
     def save(
@@ -180,7 +181,7 @@ def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[
     if new:
         if folder.is_file():
             raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
-        if any(path.name not in (LOCK, ".DS_Store", f"{SETTINGS}.partial") for path in folder.glob("*")):
+        if not is_vacant(folder):
             raise UserError(f"{folder} has files in it, but no {SETTINGS} of a run. Choose a new or empty folder.")
         return 0
     run = Run.open(folder, method)
@@ -209,47 +210,13 @@ def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep a second training out of the folder. The system frees the lock if this process is killed."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder / LOCK)
-    with naming(folder, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"Another training is writing to {folder}. Stop it, or use a new folder.") from None
+def reading(path: Path) -> Iterator[Path]:
+    """Turn a file that cannot be read, or makes no sense, into one message that names it."""
     try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def naming(path: Path, verb: str) -> Iterator[Path]:
-    """Turn a failure to read or write a file into one message that names it."""
-    try:
-        yield path
-    except OSError as error:
-        raise UserError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
+        with naming(path, "read"):
+            yield path
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). Put back a copy, or train into a new folder.") from error
-
-
-def write_file(path: Path, content: bytes) -> None:
-    """Replace a file whole, or not at all."""
-    draft = path.with_name(path.name + ".partial")
-    with naming(path, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> None:
@@ -260,7 +227,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> No
 @contextmanager
 def open_tensors(path: Path) -> Iterator[Any]:
     """`pread` opens the file once. The default opens it twice, and so can see parts of two saves."""
-    with naming(path, "read"), safe_open(path, "pt", backend="pread") as file:
+    with reading(path), safe_open(path, "pt", backend="pread") as file:
         yield file
 
 

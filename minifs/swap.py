@@ -24,11 +24,13 @@ from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
 from minifs.faces.cast import by_likeness, by_track
 from minifs.faces.masks import outline_mask, uncovered_mask
-from minifs.faces.track import Tracked, batches, main_faces, progress_bar, require_face, track, track_file
+from minifs.faces.track import Tracked, batches, main_faces, require_face, track, track_file
+from minifs.files import BadFile, progress_bar, skip, skipping, user_path
 from minifs.geometry import Faces
-from minifs.media.files import BadFile, check_output, list_media, skip, skipping, whole_output
+from minifs.media.files import list_media
 from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
 from minifs.media.marks import caption
+from minifs.media.outputs import check_output, output_file, output_folder
 from minifs.media.video import CONTAINERS, Frame, Video, is_video, rewrite_video
 
 Paths = str | Path | Sequence[str | Path] | None
@@ -145,6 +147,7 @@ def swap_file(
     experts: Experts | None = None,
     tracks: Sequence[int] | Literal["all"] = (),
     person: Paths = (),
+    overwrite: bool = False,
 ) -> Report:
     """Swap a picture, a video or a folder of them. `out` appears only when it is whole, and is always marked.
 
@@ -152,7 +155,7 @@ def swap_file(
     track 0, the largest at first sight. `source` is one picture for all of them, or one for each.
     `label` adds the visible caption.
     """
-    target, out, experts = Path(target), Path(out), experts or Experts()
+    target, out, experts = user_path(target), user_path(out), experts or Experts()
     sources, people = ([paths] if isinstance(paths, str | Path) else list(paths or ()) for paths in (source, person))
     if people and tracks:
         raise UserError("Choose faces by track or by a picture of the person, not both.")
@@ -166,7 +169,13 @@ def swap_file(
         raise UserError(f"With {len(sources)} sources, choose as many tracks or people, in the same order.")
     report = Report(str(out))
     files, inputs = list_media(target, partial(skip, report.skipped)), [target, *sources, *people]
-    with whole_output(out, inputs, folder=target.is_dir()) as draft:
+    names = _output_names(target, files) if target.is_dir() else {}
+    originals = {os.path.realpath(file): [file] for file in files}  # a link may lead out of the folder
+    for place in (out / name for name in names.values()):
+        check_output(place, originals.get(os.path.realpath(place), []), overwrite=True)
+    with (
+        output_folder(out, inputs, overwrite, names.values()) if names else output_file(out, inputs, overwrite) as draft
+    ):
         with torch.no_grad():
             codes = [swapper.encode(first_face(s, swapper.size, experts)) for s in sources] or [swapper.encode(None)]
         references = Faces.cat([first_face(path, 112, experts) for path in people]) if people else None
@@ -197,10 +206,6 @@ def swap_file(
             report.no_face += shown.count((False, False))
 
         if target.is_dir():
-            names = _output_names(target, files)
-            originals = {os.path.realpath(file): [file] for file in files}  # a link may lead out of the folder
-            for place in (out / name for name in names.values()):
-                check_output(place, inputs + originals.get(os.path.realpath(place), []))
             for file in progress_bar(files, len(files), target):
                 with skipping(report.skipped):
                     swap_one(file, draft / names[file])

@@ -21,7 +21,8 @@ from torch.optim import Optimizer
 from tqdm import tqdm
 
 from minifs import UserError, devices
-from minifs.runs import Run, check_folder, locked
+from minifs.files import locked
+from minifs.runs import Run, check_folder
 from minifs.settings import Settings
 
 Batch = dict[str, Any]  # tensors or Faces, with one sample a row

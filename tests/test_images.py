@@ -13,9 +13,11 @@ import pytest
 from PIL import Image, ImageCms
 
 from minifs import UserError
-from minifs.media.files import BadFile, list_media, whole_output
+from minifs.files import BadFile, whole
+from minifs.media.files import list_media
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption, is_marked
+from minifs.media.outputs import output_file, output_folder
 
 CORNERS = np.array([[[200, 40, 40], [40, 200, 40]], [[40, 40, 200], [220, 220, 220]]], np.uint8)
 CARD = CORNERS.repeat(32, 0).repeat(48, 1)
@@ -172,7 +174,7 @@ def test_listing_ignores_clutter(tmp_path):
 def test_a_full_disk_is_a_message_and_leaves_the_old_output(tmp_path):
     (tmp_path / "old.png").write_text("old")
     for name in ("old.png", "new/deep/a.png"):
-        with pytest.raises(UserError, match="png: the disk is full"), whole_output(tmp_path / name) as draft:
+        with pytest.raises(UserError, match="png: the disk is full"), whole(tmp_path / name) as draft:
             draft.write_text("half")
             raise OSError(errno.ENOSPC, "No space left on device")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
@@ -183,9 +185,9 @@ def test_an_input_is_never_overwritten(tmp_path):
     given.write_text("input")
     (tmp_path / "link.png").symlink_to(given)
     for out, inputs in [(given, [given]), (tmp_path / "link.png", [given]), (given, [tmp_path])]:
-        with pytest.raises(UserError, match="would overwrite"), whole_output(out, inputs) as draft:
+        with pytest.raises(UserError, match="would overwrite"), output_file(out, inputs) as draft:
             draft.write_text("output")
-    with pytest.raises(UserError, match="would overwrite"), whole_output(tmp_path, [given], True) as draft:
+    with pytest.raises(UserError, match="would overwrite"), output_folder(tmp_path, [given]) as draft:
         (draft / "a.png").write_text("output")
     assert given.read_text() == "input" and len(list(tmp_path.iterdir())) == 2
 
@@ -193,12 +195,12 @@ def test_an_input_is_never_overwritten(tmp_path):
 def test_a_folder_appears_whole_and_keeps_other_files(tmp_path):
     out = tmp_path / "new" / "out"
     for name in ("first", "second"):
-        with whole_output(out, folder=True) as draft:
+        with whole(out, folder=True) as draft:
             (draft / name).write_text(name)
             assert not (out / name).exists()
     assert sorted(file.name for file in out.iterdir()) == ["first", "second"]
     for wrong, message in [(out, "not a file"), (out / "first" / "a.png", "not a folder")]:
-        with pytest.raises(UserError, match=message), whole_output(wrong):
+        with pytest.raises(UserError, match=message), whole(wrong):
             pass
 
 

@@ -10,7 +10,7 @@ import pytest
 import minifs
 
 GROUPS = [
-    "geometry media runs settings devices optimisers models losses stats viz",
+    "files geometry media runs settings devices optimisers models losses stats viz",
     "avatars experts",
     "faces",
     "data swap metrics training",

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from minifs import UserError, studies
-from minifs.runs import commit, locked
+from minifs.files import locked
+from minifs.runs import commit
 from minifs.studies import read_results
 from minifs.studies.runner import Cell, CellsFailed, Cluster, Study, record, recorded, run
 

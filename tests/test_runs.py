@@ -90,7 +90,7 @@ def test_a_full_disk_at_any_write_costs_only_that_save(tmp_path, monkeypatch):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         out = tmp_path / str(failing)
-        with monkeypatch.context() as patch, pytest.raises(UserError, match="Cannot write .*No space"):
+        with monkeypatch.context() as patch, pytest.raises(UserError, match="Cannot write .*the disk is full"):
             patch.setattr(os, "fsync", fsync)
             fit(Supervised(steps=2, save_seconds=0), out)
         run = fit(Supervised(steps=2), out)

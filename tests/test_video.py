@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from minifs import UserError
+from minifs.files import BadFile
 from minifs.media import video as video_module
-from minifs.media.files import BadFile
 from minifs.media.marks import is_marked
 from minifs.media.video import Video, is_video, read_frames, rewrite_video, write_video
 

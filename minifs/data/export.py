@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from minifs import UserError
 from minifs.avatars import Scene, portraits, random_scene, talking_clip
 from minifs.data.avatars import TEST_PEOPLE
+from minifs.files import progress_bar, user_path
 from minifs.geometry import to_uint8
-from minifs.media.files import whole_output
 from minifs.media.images import write_image
+from minifs.media.outputs import output_folder
 from minifs.media.video import write_video
 
 FPS = 25
@@ -20,7 +20,13 @@ LIMITS = {"people": (1, 10_000), "each": (1, 100_000), "size": (16, 2048), "seed
 
 
 def write_avatars(
-    out: str | Path, people: int = 4, each: int = 8, size: int = 256, seed: int = 0, video: float | None = None
+    out: str | Path,
+    people: int = 4,
+    each: int = 8,
+    size: int = 256,
+    seed: int = 0,
+    video: float | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write `<person>/<n>.png`, or with `video` seconds `<person>.mp4`, and `labels.csv`, whose path it returns.
 
@@ -43,7 +49,10 @@ def write_avatars(
             rows.append({**which, "person": scene.person, **row, "emotion": scene.emotion})
 
     total = people * (round(video * FPS) if video else each)
-    with whole_output(out, folder=True) as draft, tqdm(total=total, unit="picture", delay=1) as bar:
+    with (
+        output_folder(out, (), overwrite, ["labels.csv"], supersede=True) as draft,
+        progress_bar(None, total, out) as bar,
+    ):
         for person in (1_000_000 * seed + number for number in TEST_PEOPLE[:people]):
             if video:
                 scenes = talking_clip(person, video, FPS, seed)
@@ -55,4 +64,4 @@ def write_avatars(
                 for image, file in zip(pictures(scenes, files), files, strict=True):
                     write_image(draft / file, image, synthetic=False)
         pd.DataFrame(rows).round(3).to_csv(draft / "labels.csv", index=False)
-    return Path(out) / "labels.csv"
+    return user_path(out) / "labels.csv"

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from minifs import UserError
 from minifs.data.faceset import FORMAT, FaceSet, cache_folder
-from minifs.faces.track import main_faces, progress_bar
+from minifs.faces.track import main_faces
+from minifs.files import BadFile, check_input, naming, progress_bar, say_skipped, skipping
 from minifs.geometry import Faces
-from minifs.media.files import BadFile, check_input, list_media, say_skipped, skipping, writing
+from minifs.media.files import list_media
 
 if TYPE_CHECKING:
     from minifs.experts import Experts
@@ -60,7 +61,7 @@ def footage_set(path: str | Path, size: int, experts: Experts) -> FaceSet:
         if not counts:
             raise UserError(f"No face was found in any file of {path}.")
 
-    with writing(folder):  # the header is written last, when `counts` and `skipped` are full
+    with naming(folder, "write"):  # the header is written last, when `counts` and `skipped` are full
         return FaceSet.write(folder, batches(), files=counts, skipped=skipped)
 
 

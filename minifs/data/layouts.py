@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from minifs import UserError
-from minifs.media.files import check_input, list_media
+from minifs.files import check_input
+from minifs.media.files import list_media
 
 SPLITS = ("train", "val", "test")
 

@@ -27,11 +27,11 @@ from minifs.data.layouts import LAYOUTS, SPLITS, Item, split_of
 from minifs.devices import best_device
 from minifs.experts import Experts
 from minifs.faces import find
+from minifs.files import BadFile, is_vacant, locked, naming, write_file
 from minifs.geometry import Faces, to_uint8
-from minifs.media.files import VIDEO_SUFFIXES, BadFile, writing
+from minifs.media.files import VIDEO_SUFFIXES
 from minifs.media.images import write_image
 from minifs.media.video import spread_frames
-from minifs.runs import LOCK, locked, write_file
 from minifs.settings import check_name
 
 PARTS, REPORT = ".parts", "report.json"
@@ -68,7 +68,7 @@ def prepare(
     if (out / REPORT).is_file() and parts.name.encode() in (out / REPORT).read_bytes():  # it may be another tool's
         shutil.rmtree(out / PARTS, ignore_errors=True)  # if it was stopped while it cleared up
         return json.loads((out / REPORT).read_bytes())
-    if not parts.exists() and {path.name for path in out.glob("*")} - {LOCK, ".DS_Store"}:
+    if not parts.exists() and not is_vacant(out):
         raise UserError(f"{out} holds other files, or a set made from other files or settings. Choose a new folder.")
 
     # The first file of a person decides their split, so nobody is in two.
@@ -78,7 +78,7 @@ def prepare(
         files = list(same)
         step = VIDEOS_A_PART if files[0].file.suffix.lower() in VIDEO_SUFFIXES else PICTURES_A_PART
         groups += [files[start : start + step] for start in range(0, len(files), step)]
-    with locked(out), writing(out):
+    with locked(out), naming(out, "write"):
         parts.mkdir(parents=True, exist_ok=True)
         for draft in out.glob(".partial-*"):  # a killed job's, which may be as large as the set
             shutil.rmtree(draft)

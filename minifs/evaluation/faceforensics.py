@@ -9,9 +9,9 @@ from minifs import UserError
 from minifs.data.layouts import videos
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.faces.track import progress_bar
-from minifs.media.files import BadFile, skipping, whole_output
+from minifs.files import BadFile, progress_bar, skipping, user_path
 from minifs.media.images import write_image
+from minifs.media.outputs import output_folder
 from minifs.media.video import spread_frames
 from minifs.swap import Swapper, swap_file
 
@@ -23,6 +23,7 @@ def write_protocol(
     method: str = "Deepfakes",
     frames: int = 10,
     experts: Experts | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write the frames, and the `pairs.csv` that `evaluate_pairs` scores, whose path it returns.
 
@@ -42,7 +43,7 @@ def write_protocol(
             raise BadFile(f"No face was found in {what}.")
         write_image(path, image, synthetic=False)
 
-    with whole_output(out, [root], folder=True) as draft:
+    with output_folder(out, [root], overwrite, ["pairs.csv"], supersede=True) as draft:
         for fake, (target, source) in progress_bar(fakes.items(), len(fakes), method):
             with skipping(skipped):
                 portrait, giver = f"source/{source}.png", originals[source]
@@ -62,4 +63,4 @@ def write_protocol(
         if not rows:
             raise UserError(f"No video of {method} in {root} could be used.")
         pd.DataFrame(rows).to_csv(draft / "pairs.csv", index=False)
-    return Path(out) / "pairs.csv"
+    return user_path(out) / "pairs.csv"

@@ -19,11 +19,12 @@ from minifs.evaluation import measure
 from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, RATES, SWAP, TRUE_SWAP, Seen
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.faces.track import Tracked, main_faces, progress_bar, track_file
+from minifs.faces.track import Tracked, main_faces, track_file
+from minifs.files import BadFile, check_input, progress_bar, user_path
 from minifs.geometry import EYES, FACE_PARTS, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
-from minifs.media.files import BadFile, check_input, whole_output
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
+from minifs.media.outputs import output_folder
 from minifs.media.video import Frame, Video, is_video, read_frames, rewrite_video
 
 SIZE = 128  # of the crops that are judged
@@ -165,6 +166,7 @@ def evaluate(
     source: str | Path | None = None,
     out: str | Path | None = None,
     experts: Experts | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Each metric's mean over the frames that show the swapped face, and the controls' under "controls".
 
@@ -172,10 +174,14 @@ def evaluate(
     A metric with no frame to score is None.
     `out` is a folder for a table of frames, a figure, and both files side by side with their gaze drawn on.
     """
-    original, swapped, source = Path(original), Path(swapped), Path(source) if source else None
+    original, swapped, source = user_path(original), user_path(swapped), user_path(source) if source else None
     with ExitStack() as stack:
         inputs = filter(None, (original, swapped, source))
-        draft = stack.enter_context(whole_output(out, inputs, folder=True)) if out else None
+        draft = (
+            stack.enter_context(output_folder(out, inputs, overwrite, ["frames.csv", "gaze.png", "gaze.mp4"]))
+            if out
+            else None
+        )
         experts = experts or Experts()
         comparison = Comparison(original, swapped, source, None, experts)
         if not comparison.get("found").any():

@@ -16,17 +16,17 @@ from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
 from minifs.evaluation.files import Comparison
 from minifs.evaluation.measure import NO_SWAP, SWAP, TRUE_SWAP
 from minifs.experts import Experts
-from minifs.faces.track import progress_bar
+from minifs.files import check_input, progress_bar, user_path
 from minifs.geometry import to_uint8
-from minifs.media.files import check_input, whole_output
 from minifs.media.images import write_image
+from minifs.media.outputs import output_folder
 
 MOST_PAIRS_BYTES = 50_000_000
 
 
-def write_test_pairs(out: str | Path, count: int = 100, size: int = 256) -> Path:
+def write_test_pairs(out: str | Path, count: int = 100, size: int = 256, overwrite: bool = False) -> Path:
     """Write `original/`, `source/` and `true_swap/`, and a `pairs.csv` that expects a tool's work in `swapped/`."""
-    with whole_output(out, folder=True) as draft:
+    with output_folder(out, (), overwrite, ["pairs.csv"], supersede=True) as draft:
         for n, (source, target) in enumerate(progress_bar(unseen_pairs(count), count, out)):
             scene = target_scene(target, 0)
             scenes = {"original": scene, "source": source_scene(source), "true_swap": true_swap(scene, source)}
@@ -34,7 +34,7 @@ def write_test_pairs(out: str | Path, count: int = 100, size: int = 256) -> Path
                 write_image(draft / name / f"{n}.png", image, synthetic=name == "true_swap")
         columns = {name: [f"{name}/{n}.png" for n in range(count)] for name in (*scenes, "swapped")}
         pd.DataFrame(columns).to_csv(draft / "pairs.csv", index=False)
-    return Path(out) / "pairs.csv"
+    return user_path(out) / "pairs.csv"
 
 
 def read_pairs(path: Path) -> list[dict[str, Path]]:
@@ -72,17 +72,19 @@ def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_
     return rows
 
 
-def evaluate_pairs(path: str | Path, out: str | Path | None = None, experts: Experts | None = None) -> pd.DataFrame:
+def evaluate_pairs(
+    path: str | Path, out: str | Path | None = None, experts: Experts | None = None, overwrite: bool = False
+) -> pd.DataFrame:
     """Score the files that a table lists, as `score` does a swapper. Its paths count from its own folder.
 
     `out` is a folder for the result, as `scores.csv`.
     """
     if out:
-        with whole_output(out, [path], folder=True) as draft:
+        with output_folder(out, [path], overwrite, ["scores.csv"]) as draft:
             table = evaluate_pairs(path, None, experts)
             table.to_csv(draft / "scores.csv", index=False)
         return table
-    rows, experts = read_pairs(Path(path)), experts or Experts()
+    rows, experts = read_pairs(user_path(path)), experts or Experts()
     done = [
         Comparison(row["original"], row["swapped"], row.get("source"), row.get("true_swap"), experts)
         for row in progress_bar(rows, len(rows), path)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from minifs import UserError, devices
 from minifs.experts.builtin import look
-from minifs.media.files import check_input
+from minifs.files import check_input
 from minifs.runs import checksum
 
 

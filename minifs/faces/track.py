@@ -17,9 +17,9 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from minifs.faces import find
+from minifs.files import BadFile, progress_bar
 from minifs.geometry import (
     ANCHORS,
     BROWS,
@@ -35,7 +35,6 @@ from minifs.geometry import (
     turn_gaze,
     zoom,
 )
-from minifs.media.files import BadFile
 from minifs.media.video import read_frames
 
 if TYPE_CHECKING:
@@ -244,11 +243,6 @@ def require_face(tracked: Iterable[Tracked], path: str | Path) -> Iterator[Track
         yield frame, faces
     if not any_face:
         raise BadFile(f"No face was found in {path}.")
-
-
-def progress_bar(items: Iterable[Any], count: int, path: str | Path, show: bool = True) -> Iterable[Any]:
-    """A bar on standard error, once work on more than one item has taken a second."""
-    return tqdm(items, Path(path).name, count, leave=False, delay=1, disable=not show or count < 2)
 
 
 def batches(tracked: Iterable[Tracked], most: int = 16, pixels: int = 40_000_000) -> Iterator[list[Tracked]]:

@@ -12,13 +12,14 @@ from scipy.special import expit
 from minifs import ASSETS, UserError
 from minifs.experts import Experts
 from minifs.faces.track import face_batches
+from minifs.files import check_input
 from minifs.forensics import emotion
 from minifs.forensics.cues import CUES, clip_cues, read_faces
 from minifs.forensics.fakes import SIZE
 from minifs.forensics.network import PRIOR, ImageScorer
 from minifs.geometry import Faces, crop_side
-from minifs.media.files import check_input, whole_output
 from minifs.media.marks import is_marked
+from minifs.media.outputs import output_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,6 +90,7 @@ def detect(
     out: str | Path | None = None,
     experts: Experts | None = None,
     model: str | Path = "detector",
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """`score` comes from the pixels alone, from 0 (real) to 1 (a swap), and `marked` from the metadata alone.
 
@@ -117,7 +119,7 @@ def detect(
     if out:
         from minifs.viz import save_figure
 
-        with whole_output(out, inputs, folder=True) as draft:
+        with output_folder(out, inputs, overwrite) as draft:
             names = {
                 column: frames[column].map(dict(enumerate(emotion.NAMES))) for column in frames.filter(like="emotion")
             }

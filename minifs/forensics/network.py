@@ -17,7 +17,7 @@ from minifs.data.faceset import FaceSet, cache_folder
 from minifs.data.footage import fingerprint
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
-from minifs.faces.track import progress_bar
+from minifs.files import progress_bar
 from minifs.forensics import fakes
 from minifs.geometry import face_mask
 from minifs.methods.crowd import strip

@@ -13,8 +13,8 @@ import pi_heif
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from minifs import UserError
+from minifs.files import BadFile, check_input, whole
 from minifs.media import SOURCE_TYPE
-from minifs.media.files import BadFile, check_input, whole_output
 
 MAX_PIXELS, MAX_SIDE = 260_000_000, 32_000  # phones reach 200 megapixels; OpenCV warps up to 32,767 a side
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is lower
@@ -93,5 +93,5 @@ def write_image(path: str | Path, image: np.ndarray, *, synthetic: bool = True) 
     quality, mark = WRITE[kind]
     encoded = io.BytesIO()  # Pillow's own writing can miss a full disk
     Image.fromarray(image).save(encoded, kind, **quality, **(mark if synthetic else {}))
-    with whole_output(path) as draft:
+    with whole(path) as draft:
         draft.write_bytes(encoded.getbuffer())

@@ -1,14 +1,17 @@
 """The two signs that an output is synthetic: a caption for people, and metadata for programs."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from minifs.media.files import VIDEO_SUFFIXES
-from minifs.media.images import open_image
+from minifs.files import BadFile
+from minifs.media import COMMENT
+from minifs.media.files import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from minifs.media.images import XMP, open_image
 from minifs.media.video import open_video
 
 # IPTC's source types for media that a model made or altered, whichever program wrote them.
@@ -36,9 +39,23 @@ def _lettering(text: str, size: int) -> np.ndarray:
 
 def is_marked(path: str | Path) -> bool:
     """Whether a picture's or a video's metadata says that it is synthetic. The pixels are not read."""
+    return any(map(MARK.search, _metadata(path)))
+
+
+def made_by_minifs(path: Path) -> bool:
+    """Whether a file has exactly the mark that minifs writes. Another program's, or an edited one, does not count."""
+    with suppress(BadFile):
+        if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+            return not {COMMENT, XMP.decode()}.isdisjoint(_metadata(path))
+    return False
+
+
+def _metadata(path: str | Path) -> list[str]:
+    """A video's tags, or a picture's XMP."""
     if Path(path).suffix.lower() in VIDEO_SUFFIXES:
         with open_video(path) as container:
-            return bool(MARK.search(" ".join(container.metadata.values())))
+            return list(container.metadata.values())
     with open_image(path) as picture:
         exif = picture.getexif()  # this also reads the chunks that follow a PNG's pixels
-        return bool(MARK.search(str(picture.info.get("xmp") or exif.get(700))))
+        xmp = picture.info.get("xmp") or exif.get(700)
+        return [xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)]

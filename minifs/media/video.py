@@ -14,8 +14,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from minifs import UserError
-from minifs.media import SOURCE_TYPE
-from minifs.media.files import VIDEO_SUFFIXES, BadFile, check_input, whole_output
+from minifs.files import BadFile, check_input, user_path, whole
+from minifs.media import COMMENT
+from minifs.media.files import VIDEO_SUFFIXES
 from minifs.media.images import open_image, read_image
 from minifs.media.sound import add_sounds
 
@@ -199,15 +200,17 @@ def _write(path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video
     kind = CONTAINERS.get(Path(path).suffix.lower())
     if kind is None:
         raise UserError(f"Cannot write a video as {path}. End the name in one of {', '.join(CONTAINERS)}.")
+    if like and user_path(path).exists() and user_path(path).samefile(like.path):
+        raise UserError(f"The output {path} would overwrite the input {like.path}. Choose another name.")
     options = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
     with (
-        whole_output(path, [like.path] if like else []) as draft,
+        whole(path) as draft,
         av.open(f"file:{draft}", "w", kind, container_options=options) as output,
     ):
         if (first := next(frames, None)) is None:
             raise UserError(f"There are no frames to write to {path}.")
         if synthetic:
-            output.metadata["comment"] = f"Synthetic media, made with minifs. {SOURCE_TYPE}"
+            output.metadata["comment"] = COMMENT
         pictures = _add_pictures(output, first, frames, fps, like)
         sounds = add_sounds(output, lambda: open_video(like.path), like.origin) if like else []
         count = 0

@@ -12,7 +12,8 @@ import pandas as pd
 from pydantic import Field, create_model
 
 from minifs import UserError
-from minifs.media.files import CLUTTER, whole_output
+from minifs.files import whole
+from minifs.media.files import CLUTTER
 from minifs.perception.design import ATTRIBUTES, MOST_BYTES, MOST_VIEWERS, RANGES, Codebook, Strict, checked, read_small
 
 FIELDS: dict[str, Any] = {
@@ -34,7 +35,7 @@ class Answers(Strict):
     ratings: dict[str, Rating] = {}  # by stimulus, in the order seen
 
     def save(self, folder: str | Path) -> None:
-        with whole_output(Path(folder, f"answers-{self.viewer}.json")) as draft:
+        with whole(Path(folder, f"answers-{self.viewer}.json")) as draft:
             draft.write_text(self.model_dump_json(exclude_none=True, indent=1), encoding="utf-8")
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from minifs import UserError
-from minifs.media.files import check_input
+from minifs.files import check_input
 from minifs.settings import check_name
 
 MOST_BYTES, MOST_VIEWERS, MOST_STIMULI, MOST_CONDITIONS = 20_000_000, 10_000, 1_000, 30

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from minifs import UserError
-from minifs.media.files import whole_output
+from minifs.media.outputs import output_folder
 from minifs.perception import analysis
 from minifs.perception.answers import pool, read_answers
 from minifs.perception.design import Codebook, read_codebook
@@ -91,7 +91,7 @@ def plot_shares(table: pd.DataFrame, measure: str = "judged_fake", ax: "Axes | N
     return ax
 
 
-def analyse(export: str | Path, codebook: str | Path, out: str | Path) -> dict[str, Any]:
+def analyse(export: str | Path, codebook: str | Path, out: str | Path, overwrite: bool = False) -> dict[str, Any]:
     """Write every table and figure that the answers allow. Returns the counts, the tables and the files' names."""
     ratings = read_ratings(export, read_codebook(codebook))
     result: dict[str, Any] = {"viewers": ratings["viewer"].nunique(), "ratings": len(ratings)}
@@ -103,7 +103,7 @@ def analyse(export: str | Path, codebook: str | Path, out: str | Path) -> dict[s
     tables |= {f"tests_{measure}": analysis.compare(ratings, measure) for measure in [*MEASURES, "uncanniness"]}
     possible = {f"{name}.csv" for name in tables} | {f"{name}.png" for name in [*MEASURES, "uncanniness"]}
     tables = {name: table.reset_index().assign(simulated=simulated) for name, table in tables.items() if len(table)}
-    with whole_output(out, [export, codebook], folder=True) as draft:
+    with output_folder(out, [export, codebook], overwrite) as draft:
         for name, table in (tables | {"ratings": ratings.dropna(axis=1, how="all")}).items():
             table.to_csv(draft / f"{name}.csv", index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")
         figures: dict[str, Any] = {name: plot_shares(ratings, name).figure for name in MEASURES if name in tables}

@@ -12,11 +12,11 @@ import numpy as np
 from torch import Tensor
 
 from minifs import UserError
-from minifs.faces.track import progress_bar
+from minifs.files import progress_bar
 from minifs.geometry import Faces, face_mask
-from minifs.media.files import whole_output
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
+from minifs.media.outputs import output_folder
 from minifs.media.video import Video, is_video, read_frames, write_video
 from minifs.perception.design import CONSENT, DEBRIEF, QUESTIONS, REAL, STUDIES, Codebook, checked
 from minifs.swap import NoSwap, swap_file
@@ -85,7 +85,7 @@ def make_survey(
     for path in paths.values():
         if has_caption(next(read_frames(path)[0])):
             raise UserError(f"{path} has a caption that gives the answer away. Swap it again with --no-label.")
-    with whole_output(out, paths.values(), folder=True) as draft, tempfile.TemporaryDirectory() as scratch:
+    with output_folder(out, paths.values()) as draft, tempfile.TemporaryDirectory() as scratch:
         for name in progress_bar(sorted(paths), len(paths), out):  # so that the files' times say nothing either
             path, stimulus, place = paths[name], book.stimuli[name], draft / "page" / name
             if stimulus.condition == REAL and face_size:

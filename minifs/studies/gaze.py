@@ -15,9 +15,9 @@ from minifs.data.avatars import renderer_fingerprint
 from minifs.evaluation import Trial, summarise
 from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
 from minifs.experts import Experts
+from minifs.files import write_file
 from minifs.forensics.cues import auc, eye_turn_deg, roaming_deg
 from minifs.methods import liae
-from minifs.runs import write_file
 from minifs.settings import change, choose
 from minifs.studies import to_csv
 from minifs.studies.runner import Cell, Study, refuse_fixed

@@ -30,7 +30,8 @@ from tqdm import tqdm
 
 from minifs import UserError, studies
 from minifs.devices import best_device, hardware
-from minifs.runs import LOCK, commit, locked, naming, write_file
+from minifs.files import is_vacant, locked, write_file
+from minifs.runs import commit, reading
 from minifs.settings import check_name
 from minifs.studies import COLUMNS, read_results, recorded, to_csv
 
@@ -289,13 +290,13 @@ def check_folder(study: Study, out: Path) -> None:
         name, preset, _ = read_header(out)
         if (name, preset) != (study.name, study.preset):
             raise UserError(f"{out} holds the study {name!r} at preset {preset!r}. Choose a new folder.")
-    elif out.is_file() or {p.name for p in out.glob("*")} - {LOCK, JOBS, ".DS_Store", f"{HEADER}.partial"}:
+    elif not is_vacant(out, JOBS):
         raise UserError(f"{out} is not a study's folder, and is not empty. Choose a new or empty folder.")
 
 
 def read_header(out: Path) -> tuple[str, str, list[Path]]:
     """The study's name and preset, and where each cell of its grid keeps its rows."""
-    with naming(out / HEADER, "read") as path:
+    with reading(out / HEADER) as path:
         header = json.loads(path.read_bytes())
         return header["name"], header["preset"], [out / "cells" / key / RESULT for key in header["cells"]]
 
@@ -304,7 +305,7 @@ def collect(out: Path) -> pd.DataFrame:
     """The rows of the finished cells, in the order of the grid."""
     rows = []
     for path in filter(Path.exists, read_header(out)[2]):
-        with naming(path, "read"):
+        with reading(path):
             rows += [[row[column] for column in COLUMNS] for row in json.loads(path.read_bytes())]
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
