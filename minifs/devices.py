@@ -20,7 +20,7 @@ def best_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = next(kind for kind in found if found[kind])
     if not found.get(name):
-        raise UserError(f"PyTorch finds no {name} device on this machine. Leave the device at auto.")
+        raise UserError(f"PyTorch finds no {name} device on this machine. Set device=auto.")
     return torch.device(name)
 
 

@@ -27,8 +27,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from minifs import ASSETS, UserError, __version__
-from minifs.files import is_vacant, naming, user_path, write_file
+from minifs import ASSETS, UserError, __version__, devices
+from minifs.files import naming, user_path, write_file
 from minifs.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ SETTINGS, WEIGHTS, LOG = "settings.json", "weights.safetensors", "log.csv"
 
 class Run:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder = user_path(folder)
         with reading(self.folder / SETTINGS) as path:
             self.header: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
             if self.header["format"] > FORMAT:
@@ -69,7 +69,7 @@ class Run:
 
     @classmethod
     def create(cls, folder: Path, method: str, settings: Settings, inputs: Mapping[str, str], hardware: str) -> Self:
-        """Write the settings of a run that starts or goes on. `check_folder` says whether it may."""
+        """Write the settings of a run that starts or goes on."""
         provenance = {"minifs": __version__, "commit": commit(), "hardware": hardware}
         header = {"method": method, "settings": asdict(settings), "inputs": dict(inputs), "provenance": provenance}
         write_file(folder / SETTINGS, json.dumps({"format": FORMAT, **header}, indent=1).encode())
@@ -86,17 +86,24 @@ class Run:
     def weights(self) -> dict[str, Tensor]:
         return read_tensors(self.folder / WEIGHTS)[0]
 
-    def load(self, network: nn.Module) -> None:
-        """Put the weights into a network of the same shape."""
-        weights = self.weights()
+    def load(self, network: nn.Module, without: tuple[str, ...] = ()) -> None:
+        """Put the weights into a network of the same shape, except those whose names start as in `without`."""
+        weights = {name: weight for name, weight in self.weights().items() if not name.startswith(without)}
         found, needed = ({k: tuple(v.shape) for k, v in side.items()} for side in (weights, network.state_dict()))
         for name in needed | found:
-            if found.get(name) != needed.get(name):
+            if found.get(name) != needed.get(name) and not name.startswith(without):
                 raise UserError(
                     f"The weights in {self.folder} are for a network of another size: {name} is "
                     f"{found.get(name, 'missing')} there and {needed.get(name, 'missing')} here."
                 )
-        network.load_state_dict(weights)
+        network.load_state_dict(weights, strict=False)
+
+    def trained(self, network: devices.Network, device: torch.device) -> devices.Network:
+        """The network with this run's weights, on the device and ready for inference."""
+        self.load(network)
+        if not self.step:
+            raise UserError(f"{self.folder} has had no training step. Train it first.")
+        return devices.place(network, device).eval()
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The training state that belongs to the weights: tensors, and notes."""
@@ -114,8 +121,8 @@ class Run:
         step: int,
         weights: Mapping[str, Tensor],
         state: Mapping[str, Tensor],
+        notes: Mapping[str, Any],
         rows: Sequence[Mapping[str, float]],
-        **notes: Any,
     ) -> None:
         """Write a checkpoint, with the log's rows since the last one."""
         columns = self.widen_log(name for row in rows for name in row)
@@ -149,9 +156,11 @@ class Run:
                 raise UserError(f"{path} is damaged: it ends before step {step}. Put back a copy of it.")
             write_file(path, b"".join(lines[: step + 1]))
 
-    def export(self, name: str, command: str, into: Path = ASSETS) -> "Run":
+    def export(self, name: str, command: str, into: str | Path = ASSETS) -> "Run":
         """Ship the weights as `into/name`: in half precision, with a record of how they were made."""
-        refuse_training_run(into / name)
+        folder = user_path(into) / name
+        if any(folder.glob("state-*")):
+            raise UserError(f"{folder} holds a training run, which an export would overwrite. Choose another name.")
         weights, notes = read_tensors(self.folder / WEIGHTS)  # in one read, as the run may still be training
         step = notes["step"]
         half = {key: value.half() if value.is_floating_point() else value for key, value in weights.items()}
@@ -160,53 +169,13 @@ class Run:
         seconds = float(self.log()["seconds"][step - 1]) if step else 0.0
         made = {"command": command, "steps": step, "training_seconds": round(seconds, 1)}
         header = self.header | {"provenance": made | self.provenance}
-        write_file(into / name / SETTINGS, json.dumps(header, indent=1).encode() + b"\n")
-        write_tensors(into / name / WEIGHTS, half, step=step)
-        return Run(into / name)
+        write_file(folder / SETTINGS, json.dumps(header, indent=1).encode() + b"\n")
+        write_tensors(folder / WEIGHTS, half, step=step)
+        return Run(folder)
 
 
 def shipped() -> list[str]:
     return sorted(path.parent.name for path in ASSETS.glob(f"*/{SETTINGS}"))
-
-
-def refuse_training_run(folder: Path) -> None:
-    if any(folder.glob("state-*")):
-        raise UserError(f"{folder} holds a training run, which an export would overwrite. Choose another name.")
-
-
-def check_folder(folder: Path, method: str, settings: Settings, inputs: Mapping[str, str] | None = None) -> int:
-    """The step from which this training may go on in the folder: 0 if it is new. Nothing is written."""
-    with naming(folder, "read"):
-        new = not (folder / SETTINGS).exists()
-    if new:
-        if folder.is_file():
-            raise UserError(f"{folder} is a file. A run needs a new or empty folder.")
-        if not is_vacant(folder):
-            raise UserError(f"{folder} has files in it, but no {SETTINGS} of a run. Choose a new or empty folder.")
-        return 0
-    run = Run.open(folder, method)
-    done = run.step
-    if done == 0:  # nothing has been learnt that other settings would spoil
-        if not (folder / WEIGHTS).exists() and any(folder.glob("state-[1-9]*")):
-            raise UserError(f"{folder / WEIGHTS} is missing. Put it back, or train into a new folder.")
-        return 0
-    if "command" in run.provenance:
-        raise UserError(f"{folder} has weights but no training state. Train into a new folder with init={folder}.")
-    changes = [
-        f"{name} was {run.settings.get(name)!r} and is now {value!r}"
-        for name, value in asdict(settings).items()
-        if name not in settings.FREE and run.settings.get(name) != value
-    ]
-    if inputs is not None:
-        changes += [f"the {name} changed" for name in sorted({name for name, _ in run.inputs.items() ^ inputs.items()})]
-    if settings.steps < done:
-        changes.append(f"steps is {settings.steps} but it has already had {done}")
-    if changes:
-        raise UserError(
-            f"{folder} holds another run: {'; '.join(changes)}. "
-            f"Train into a new folder; to start from these weights, set init={folder}."
-        )
-    return done
 
 
 @contextmanager

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from difflib import get_close_matches
-from numbers import Integral, Real
+from functools import cache
 from os import PathLike, fspath
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from minifs import UserError
 
-TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -32,8 +32,8 @@ class Settings:
     steps: int = between(1000, 1)
     seed: int = between(0, 0)
     batch: int = between(8, 1, 65536)  # over all processes together
-    rate: float = between(1e-3, 1e-12)
-    warmup_steps: int = between(0, 0)  # the rate climbs for this long,
+    rate: float = between(1e-3, 1e-12)  # the learning rate,
+    warmup_steps: int = between(0, 0)  # which rises linearly for this long,
     decay_steps: int = between(0, 0)  # and has fallen to `final_rate` of itself by this step (0: it never falls)
     final_rate: float = between(0.05, 0, 1)
     clip: float = between(0.0, 0)  # the largest norm that a gradient keeps (0: any)
@@ -44,6 +44,8 @@ class Settings:
 
     # These may differ when a run is resumed, perhaps on another machine.
     FREE: ClassVar = ("steps", "device", "precision", "save_seconds")
+    # Settings added since a release, each with the value that gives the behaviour from before it existed.
+    FORMERLY: ClassVar[dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -57,23 +59,32 @@ class Settings:
                     raise UserError(f"The setting {entry.name} must be {allowed}, not {value}.")
             object.__setattr__(self, entry.name, value)
 
+    def stored(self) -> dict[str, Any]:
+        """For a study's cell. It leaves out what `restore` fills in, so a new setting does not rename old cells."""
+        return {name: value for name, value in asdict(self).items() if (name, value) not in self.FORMERLY.items()}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """The settings of a run or a cell, which may have been written before some of them existed."""
+        for name in stored:
+            check_name("setting", name, (entry.name for entry in fields(cls)))
+        return cls(**{**cls.FORMERLY, **stored})
+
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
+@cache
+def parser(kind: type) -> TypeAdapter:
+    return TypeAdapter(kind, config={"allow_inf_nan": False})
+
+
 def parse(name: str, value: Any, kind: Any) -> Any:
     """The value as a `kind`, whether it came from Python or as text from the command line."""
-    value = fspath(value) if isinstance(value, PathLike) else value
-    with suppress(KeyError, ValueError, OverflowError):
-        if kind is bool:
-            return TRUTHS[str(value).lower()]
-        if kind is str and isinstance(value, str):
-            return value
-        if kind is int and isinstance(value, str | Integral) and not isinstance(value, bool):
-            return int(value)
-        if kind is float and isinstance(value, str | Real) and math.isfinite(float(value)):
-            return float(value)
-    raise UserError(f"The setting {name} must be {KINDS[kind]}, not {value!r}.")
+    try:
+        return parser(kind).validate_python(fspath(value) if isinstance(value, PathLike) else value)
+    except ValidationError:
+        raise UserError(f"The setting {name} must be {KINDS[kind]}, not {value!r}.") from None
 
 
 def check_name(what: str, name: str, known: Iterable[str]) -> None:
@@ -102,7 +113,7 @@ def change(settings: AnySettings, /, **changes: Any) -> AnySettings:
     return replace(settings, **{name: value for name, value in changes.items() if value is not None})
 
 
-def choose(presets: Mapping[str, AnySettings], preset: str, /, **changes: Any) -> AnySettings:
-    """The named preset, with changes."""
-    check_name("preset", preset, presets)
+def choose(presets: Mapping[str, AnySettings], preset: str | None, /, **changes: Any) -> AnySettings:
+    """The named preset, or else `laptop`, with changes."""
+    check_name("preset", preset := preset or "laptop", presets)
     return change(presets[preset], **changes)

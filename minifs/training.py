@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,11 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from tqdm import tqdm
 
 from minifs import UserError, devices
-from minifs.files import locked
-from minifs.runs import Run, check_folder
+from minifs.checkpoints import Checkpoints
+from minifs.files import progress_bar
+from minifs.runs import Run
 from minifs.settings import Settings
 
 Batch = dict[str, Any]  # tensors or Faces, with one sample a row
@@ -31,7 +31,7 @@ Batch = dict[str, Any]  # tensors or Faces, with one sample a row
 class Recipe(nn.Module):
     """A subclass sets `method`, builds `network` inside `with seeded(settings.seed)`, and writes `batch` and
     `losses`. The run's weights are those of `network`. Other submodules, such as a discriminator, are kept
-    with the training state, unless all their parameters are frozen: those are experts, and are not saved.
+    with the training state, unless all their parameters are frozen: those are not saved.
     """
 
     method: str
@@ -62,7 +62,7 @@ class Recipe(nn.Module):
         return {"network": torch.optim.Adam(self.network.parameters(), self.settings.rate, fused=True)}
 
     def schedule(self, step: int) -> float:
-        """The factor on each rate: a ramp, then half a cosine. It ignores `steps`, so runs can grow."""
+        """The factor on each learning rate: linear warm-up, then cosine decay. It ignores `steps`, so runs can grow."""
         settings = self.settings
         done = min(step / settings.decay_steps, 1) if settings.decay_steps else 0
         decay = settings.final_rate + (1 - settings.final_rate) * (1 + math.cos(math.pi * done)) / 2
@@ -80,14 +80,14 @@ class Recipe(nn.Module):
         """Call a network in mixed precision, where that pays. Its outputs come back in fp32."""
         return devices.mixed(network, *inputs, device=self.device, dtype=self.dtype)
 
-    def is_expert(self, name: str) -> bool:
+    def is_frozen(self, name: str) -> bool:
         learns = [weight.requires_grad for weight in self.get_submodule(name).parameters()]
         return name != "network" and bool(learns) and not any(learns)
 
     def train(self, mode: bool = True) -> "Recipe":
         self.training = mode
         for name, child in self.named_children():
-            child.train(mode and not self.is_expert(name))
+            child.train(mode and not self.is_frozen(name))
         return self
 
 
@@ -107,8 +107,9 @@ class Progress:
         return picture
 
 
-class Diverged(UserError):
-    """The training blew up. The run's last checkpoint is still good."""
+def strip(*rows: Tensor) -> Tensor:
+    """Rows of pictures (N, 3, S, S) as one picture, for a preview."""
+    return torch.cat(list(torch.cat(rows, -2)), -1).cpu()
 
 
 def reseed(device: torch.device, *numbers: int) -> None:
@@ -140,6 +141,8 @@ class Trainer:
     def __init__(self, recipe: Recipe) -> None:
         self.settings = settings = recipe.settings
         self.device, self.rank, self.world = join_processes(devices.best_device(settings.device))
+        self.leads = self.rank == 0  # one process writes the run and shows progress
+        self.seconds = 0.0  # spent on steps, over all of the run
         if settings.batch % self.world:
             raise UserError(f"A batch of {settings.batch} cannot be shared evenly by {self.world} processes.")
         recipe.device = self.device
@@ -164,7 +167,7 @@ class Trainer:
 
     def step(self, step: int) -> dict[str, float]:
         """Update with each optimiser in turn. Gives each named value, and the sum of the losses."""
-        batch, total = self.batch(step), torch.zeros((), device=self.device)
+        began, batch, total = time.monotonic(), self.batch(step), torch.zeros((), device=self.device)
         values: dict[str, Tensor] = {}
         for group, rate in zip(self.groups, self.rates, strict=True):
             group["lr"] = rate * self.recipe.schedule(step)
@@ -184,7 +187,9 @@ class Trainer:
         self.scaler.update()
         numbers = torch.stack([total, *(value.detach() for value in values.values())])
         self.average([numbers])
-        return dict(zip(["loss", *values], numbers.tolist(), strict=True))
+        losses = dict(zip(["loss", *values], numbers.tolist(), strict=True))
+        self.seconds += time.monotonic() - began
+        return losses
 
     def average(self, tensors: list[Tensor]) -> None:
         """Replace each tensor by its mean over the processes."""
@@ -194,8 +199,12 @@ class Trainer:
             for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
 
-    def wait_for_all(self) -> None:
-        self.average([torch.zeros(1, device=self.device)])
+    def any_process(self, condition: bool = False) -> bool:
+        """Wait for the other processes, and say whether the condition holds in any."""
+        if self.world == 1:
+            return condition
+        self.average([share := torch.full((), float(condition), device=self.device)])
+        return bool(share)
 
     def trial(self, step: int) -> float:
         """The loss that this step would see, leaving everything as it was."""
@@ -209,16 +218,19 @@ class Trainer:
     def weight_norm(self) -> float:
         return math.hypot(*(w.detach().norm().item() for group in self.groups for w in group["params"]))
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that resuming needs, apart from the network's weights."""
-        unsaved = tuple(f"{n}." for n, _ in self.recipe.named_children() if n == "network" or self.recipe.is_expert(n))
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Everything that resuming needs, apart from the network's weights: tensors, and notes."""
+        unsaved = tuple(f"{n}." for n, _ in self.recipe.named_children() if n == "network" or self.recipe.is_frozen(n))
         state = {key: value for key, value in self.recipe.state_dict().items() if not key.startswith(unsaved)}
         for name, optimiser in self.optimisers.items():
             for index, moments in optimiser.state_dict()["state"].items():
                 state |= {f"{name}/{index}/{key}": value for key, value in moments.items()}
-        return state
+        return state, {"seconds": self.seconds, "scaler": self.scaler.state_dict()}
 
-    def restore(self, state: dict[str, Tensor]) -> None:
+    def restore(self, state: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        self.seconds = notes["seconds"]
+        if notes["scaler"]:
+            self.scaler.load_state_dict(notes["scaler"])
         self.recipe.load_state_dict({key: value for key, value in state.items() if "/" not in key}, strict=False)
         for name, optimiser in self.optimisers.items():
             packed = optimiser.state_dict()
@@ -232,85 +244,24 @@ class Trainer:
             optimiser.load_state_dict(packed)
 
 
-class Guard:
-    """Stops a training that has blown up. A finite loss is not enough: behind a sigmoid it stays small."""
-
-    def __init__(self, trainer: Trainer, folder: Path) -> None:
-        self.trainer, self.folder, self.norm = trainer, folder, trainer.weight_norm()
-
-    def check(self, step: int, loss: float, weigh: bool) -> None:
-        if not math.isfinite(loss):
-            self.stop(step, f"the loss is {loss}")
-        if weigh:
-            norm = self.trainer.weight_norm()
-            if not norm < 3 * self.norm + 1:
-                self.stop(step, f"the norm of the weights leapt from {self.norm:.3g} to {norm:.3g}")
-            if step % 10 == 0:
-                self.norm = norm
-
-    def stop(self, step: int, sign: str) -> None:
-        advice = f"Try a lower rate than {self.trainer.settings.rate:g}, or precision=fp32"
-        if step and Run(self.folder).step:
-            advice += f", in a new folder with init={self.folder}"
-        if step:
-            advice += f". The last good weights, of step {Run(self.folder).step}, are in {self.folder}"
-        raise Diverged(f"Training diverged at step {step}: {sign}. {advice}.")
-
-
 def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | None = None) -> Run:
     """Train the recipe into the run folder `out`, or go on from the checkpoint that is there."""
-    folder, settings = Path(out).expanduser(), recipe.settings
-    start = check_folder(folder, recipe.method, settings, recipe.inputs)
-    trainer, seconds = Trainer(recipe), 0.0
-    if start:
-        Run(folder).load(recipe.network)
-        state, notes = Run(folder).state()
-        trainer.restore(state)
-        seconds = notes["seconds"]
-        if notes["scaler"]:
-            trainer.scaler.load_state_dict(notes["scaler"])
-    elif settings.init:
-        recipe.start_from(Run.open(settings.init, recipe.method))
-    guard, leader = Guard(trainer, folder), trainer.rank == 0
-    rows: list[dict[str, float]] = []
-
-    def save(step: int) -> None:
-        weights = recipe.network.state_dict()
-        run.save(step, weights, trainer.state(), rows, seconds=seconds, scaler=trainer.scaler.state_dict())
-        rows.clear()
-
-    with seeded(settings.seed), ExitStack() as stack:
-        guard.check(start, trainer.trial(start), weigh=False)  # mistakes show here, before anything is written
-        trainer.wait_for_all()  # until all have read the checkpoint
-        if leader and start < settings.steps:
-            stack.enter_context(locked(folder))
-            if check_folder(folder, recipe.method, settings, recipe.inputs) != start:
-                raise UserError(f"Another training has just written to {folder}. Run this one again.")
-            run = Run.create(folder, recipe.method, settings, recipe.inputs, devices.hardware(trainer.device))
-            run.trim_log()
-            if start == 0:
-                save(0)
-        quiet = not leader or start == settings.steps
-        bar = stack.enter_context(
-            tqdm(desc=recipe.method, total=settings.steps, initial=start, disable=quiet, mininterval=1, delay=0.01)
-        )
-        saved_at = time.monotonic()
-        for step in range(start + 1, settings.steps + 1):
-            began = time.monotonic()
-            values = trainer.step(step - 1)
-            seconds += time.monotonic() - began
-            if not leader:
-                continue
-            guard.check(step, values["loss"], weigh=step % 10 == 0)
-            rows.append(row := {"step": step, "seconds": round(seconds, 3), **values})
-            if step == settings.steps or time.monotonic() - saved_at >= settings.save_seconds:
-                guard.check(step, trainer.trial(step), weigh=True)  # only weights that work replace good ones
-                save(step)
-                saved_at = time.monotonic()
-            if on_step:  # before the bar's first, delayed drawing, which a picture would leave stranded above it
-                on_step(Progress(step, row, recipe, run))
-            bar.set_postfix_str(f"loss {values['loss']:.4g}", refresh=False)
-            bar.update()
-        trainer.wait_for_all()  # until the last checkpoint is written
+    settings, trainer = recipe.settings, Trainer(recipe)
+    checkpoints = Checkpoints(trainer, out)  # this loads the weights to resume or to start from
+    if checkpoints.step < settings.steps:
+        with (
+            seeded(settings.seed),
+            checkpoints.writing(),
+            progress_bar(None, settings.steps, recipe.method, trainer.leads, initial=checkpoints.step) as bar,
+        ):
+            for step in range(checkpoints.step, settings.steps):
+                losses = trainer.step(step)
+                row = checkpoints.record(losses)  # this also saves, now and then
+                if on_step and trainer.leads:
+                    on_step(Progress(step + 1, row, recipe, checkpoints.run))
+                if checkpoints.interrupted():
+                    break
+                bar.set_postfix_str(f"loss {losses['loss']:.4g}", refresh=False)
+                bar.update()
     recipe.eval()
-    return Run(folder)
+    return Run(out)

@@ -7,12 +7,13 @@ from toy_faces import BLUE, RED, toy_gaze, toy_set
 from toys import on_two_processes, same
 
 from minifs import UserError, geometry
+from minifs.checkpoints import Diverged
 from minifs.methods import liae
 from minifs.methods.liae import PRESETS, LIAERecipe, LIAESwapper
 from minifs.models.liae import LIAE, Shuffle
 from minifs.runs import Run
 from minifs.settings import change
-from minifs.training import Diverged, Trainer, fit
+from minifs.training import Trainer, fit
 
 TOYS = SimpleNamespace(gaze=toy_gaze, identity=lambda images: images[..., 15:19, 12:20].mean((2, 3)))
 

@@ -34,3 +34,14 @@ def test_papermill_keeps_one_small_figure(tmp_path):
     assert not any("toy:" in output.text for output in above)  # a bar up there would stay at 0% for good
     assert 5_000 < len(figure.data["image/jpeg"]) < 100_000
     assert "widgets" not in done.metadata
+
+
+def test_a_kernel_interrupt_stops_the_cell_without_a_traceback(tmp_path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    train = f"fit(GAN(), {str(tmp_path)!r}, lambda p: p.step == 2 and signal.raise_signal(signal.SIGINT))"
+    codes = [f"import signal\nfrom toys import GAN, fit\n{train}\nprint('went on')", train]
+    book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in codes])
+    nbclient.execute(book, cwd=Path(__file__).parent, kernel_name="python3", allow_errors=True)
+    stopped, resumed = ("".join(output.get("text", "") for output in cell.outputs) for cell in book.cells)
+    assert "Stopped, with step 2 saved" in stopped and "went on" not in stopped and "from step 2 of 6" in resumed
+    assert (book.cells[0].outputs[-1].ename, book.cells[0].outputs[-1].traceback) == ("KeyboardInterrupt", [])

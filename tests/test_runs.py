@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ import toys
 from toys import GAN, Supervised, same
 
 from minifs import UserError, runs
+from minifs.checkpoints import settings_for
 from minifs.runs import Run
+from minifs.settings import Settings, change
 from minifs.training import fit
 from minifs.viz.live import draw
 
@@ -54,6 +57,36 @@ def test_a_finished_run_is_left_alone_and_other_settings_are_refused(tmp_path):
         with pytest.raises(UserError, match=message):
             fit(recipe, tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_a_resumed_run_takes_what_is_not_named_from_its_folder(tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Settings):
+        harmless: int = 3
+        improved: bool = True
+        FORMERLY = {"improved": False}
+
+    fit(Supervised(steps=2, seed=5), tmp_path)
+    improved = change(Later(**vars(toys.SETTINGS)), rate=0.5)
+    presets = {"laptop": improved, "gpu": Later(batch=64, rate=0.1, decay_steps=99)}
+    kept = Later(**vars(Supervised(steps=2, seed=5).settings), improved=False)
+    for preset in None, "laptop":
+        assert settings_for(tmp_path, "toy", presets, preset, {"seed": None}) == kept
+    assert settings_for(tmp_path, "toy", presets, None, {"steps": "9"}) == change(kept, steps=9)
+    assert settings_for(tmp_path / "new", "toy", presets, None, {}) == improved
+    assert "improved" not in kept.stored() and Later.restore(kept.stored()) == kept
+    for preset, changes, message in [("gpu", {}, "laptop and not gpu"), (None, {"improved": True}, "was False")]:
+        with pytest.raises(UserError, match=message):
+            settings_for(tmp_path, "toy", presets, preset, changes)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    fit(Supervised(steps=1), "~/first")
+    fit(Supervised(steps=1, init="~/first"), "~/second").export("copy", "", "~/shipped")
+    assert Run("~/shipped/copy").step == 1
+    assert {path.name for path in tmp_path.iterdir()} == {"first", "second", "shipped"}
 
 
 def test_other_peoples_files_are_never_touched(tmp_path):

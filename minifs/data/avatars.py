@@ -6,15 +6,13 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from tqdm import tqdm
 
-from minifs import ASSETS
 from minifs.data.faceset import FaceSet, cache_folder
+from minifs.files import progress_bar
 from minifs.geometry import Faces
 
 if TYPE_CHECKING:  # the renderer is slow to import, and a swap of footage never needs it
@@ -26,12 +24,8 @@ TEST_PEOPLE = range(0, 10_000)
 TRAIN_PEOPLE = range(100_000, 200_000)
 JUDGE_PEOPLE = range(200_000, 300_000)
 
-
-@cache
-def renderer_fingerprint() -> str:
-    """Changes whenever the renderer's code or head does, so that a stale set is never used."""
-    files = [*sorted(ASSETS.parent.glob("avatars/*.py")), ASSETS / "head.npz"]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+# The version of the renderer's pictures. Cached sets, runs and studies record it, so it changes only if they do.
+RENDERER_VERSION = "41a99af572f975e6"
 
 
 def rendered(
@@ -40,7 +34,7 @@ def rendered(
     """Render a stream of scenes in batches, for `FaceSet.write`. The rest is passed to `render`."""
     from minifs.avatars import render
 
-    with tqdm(desc="rendering", total=count, unit="face", delay=2, mininterval=1) as bar:
+    with progress_bar(None, count, "rendering", unit="face") as bar:
         while batch := list(islice(scenes, 32)):
             faces, truth = render(batch, *args, **options)
             yield faces, vars(truth)
@@ -59,7 +53,7 @@ def avatar_set(
     from minifs.avatars import random_scene
 
     info = {"people": list(people), "each": each, "size": size, "seed": seed, "margin": margin, "restyle": restyle}
-    key = hashlib.sha256(json.dumps([info, renderer_fingerprint()]).encode()).hexdigest()[:16]
+    key = hashlib.sha256(json.dumps([info, RENDERER_VERSION]).encode()).hexdigest()[:16]
     folder = cache_folder() / f"avatars-{key}"
     if folder.exists():
         return FaceSet(folder)

@@ -32,7 +32,7 @@ def loading(what: str, advice: str) -> Iterator[None]:
 
 def read_weights(path: str | Path) -> dict[str, Tensor]:
     """The tensors of a safetensors file or a PyTorch checkpoint. No code in the file is run."""
-    path = check_input(Path(path).expanduser())
+    path = check_input(path)
     try:
         safe = path.suffix == ".safetensors"
         weights = load_file(path) if safe else torch.load(path, "cpu", weights_only=True)

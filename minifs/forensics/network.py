@@ -12,7 +12,8 @@ from torch import Tensor
 
 from minifs import devices
 from minifs.avatars import random_scene
-from minifs.data.avatars import TRAIN_PEOPLE, renderer_fingerprint
+from minifs.checkpoints import settings_for
+from minifs.data.avatars import RENDERER_VERSION, TRAIN_PEOPLE
 from minifs.data.faceset import FaceSet, cache_folder
 from minifs.data.footage import fingerprint
 from minifs.data.jitter import random_jitter
@@ -20,12 +21,11 @@ from minifs.experts import Experts
 from minifs.files import progress_bar
 from minifs.forensics import fakes
 from minifs.geometry import face_mask
-from minifs.methods.crowd import strip
 from minifs.models.detector import Detector, log_odds
 from minifs.optimisers import Muon
 from minifs.runs import Run, checksum
-from minifs.settings import Settings, between, choose, one_of
-from minifs.training import Batch, Progress, Recipe, fit, seeded
+from minifs.settings import Settings, between, one_of
+from minifs.training import Batch, Progress, Recipe, fit, seeded, strip
 
 # Half of what it learns from is fake, but most pictures are real. One too poor to tell should not be accused.
 PRIOR = -2.0
@@ -72,7 +72,7 @@ class DetectorRecipe(Recipe):
         return {"index": index, "jitter": random_jitter(n, 4, 1.06, 0.02, True), "seed": torch.randint(1 << 62, (n,))}
 
     def prepare(self, batch: Batch) -> Batch:
-        """A picture and its swap are spoilt alike, so that only the swap tells them apart."""
+        """A picture and its swap are degraded alike, so that only the swap tells them apart."""
         sides = [self.examples.faces(index, fakes.SIZE, batch["jitter"].cpu()) for index in batch["index"].cpu().T]
         twins = zip(sides, (np.random.default_rng(batch["seed"].tolist()) for _ in sides), strict=True)
         images = torch.cat([fakes.as_streamed(fakes.as_filmed(s.images, rng, 0.45), rng, 0.35) for s, rng in twins])
@@ -101,7 +101,7 @@ def swappers_fingerprint() -> str:
 
 def avatar_examples(people: int, experts: Experts) -> FaceSet:
     """One picture of each of so many training avatars, with its swaps. Made once, then cached."""
-    folder = cache_folder() / f"fakes-{people}-{renderer_fingerprint()}-{experts.fingerprint}-{swappers_fingerprint()}"
+    folder = cache_folder() / f"fakes-{people}-{RENDERER_VERSION}-{experts.fingerprint}-{swappers_fingerprint()}"
     if folder.exists():
         return FaceSet(folder)
     groups = [TRAIN_PEOPLE[:people][start : start + 8] for start in range(0, people, 8)]
@@ -114,12 +114,12 @@ def avatar_examples(people: int, experts: Experts) -> FaceSet:
 def train(
     out: str | Path,
     examples: FaceSet | None = None,
-    preset: str = "laptop",
+    preset: str | None = None,
     on_step: Callable[[Progress], None] | None = None,
     **changes: Any,
 ) -> Run:
     """Train into `out`, from a set that `fakes.write_examples` made, or else from avatars."""
-    settings = choose(PRESETS, preset, **changes)
+    settings = settings_for(out, "detector", PRESETS, preset, changes)
     return fit(DetectorRecipe(settings, examples or avatar_examples(settings.people, Experts())), out, on_step)
 
 
@@ -129,9 +129,7 @@ class ImageScorer:
     def __init__(self, run: str | Path | Run = "detector") -> None:
         run, self.device = Run.open(run, "detector"), devices.best_device()
         with seeded(0):
-            self.network = Detector(run.settings["width"])
-        run.load(self.network)
-        devices.place(self.network, self.device).eval()
+            self.network = run.trained(Detector(run.settings["width"]), self.device)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:

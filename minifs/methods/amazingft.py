@@ -17,12 +17,12 @@ from minifs.losses.adversarial import critic_loss, logistic
 from minifs.losses.amazingft import contextual_loss, correspondence_loss, hue_loss
 from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import face_loss, perceptual_loss
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, strip, trained_with
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, trained_with
 from minifs.models.amazingft import AmazingFT, resize
 from minifs.models.discriminators import PatchGAN
 from minifs.runs import Run
-from minifs.settings import between, change, one_of
-from minifs.training import Batch, seeded
+from minifs.settings import between, one_of
+from minifs.training import Batch, seeded, strip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,10 +212,9 @@ class AmazingFTSwapper:
 
     def __init__(self, run: str | Path | Run = "amazingft", experts: Experts | None = None) -> None:
         run = Run.open(run, "amazingft")
-        self.experts, settings = trained_with(run, "features", experts), change(AmazingFTSettings(), **run.settings)
-        self.size, self.device, self.network = settings.size, devices.best_device(), settings.network(self.experts)
-        run.load(self.network)
-        devices.place(self.network, self.device).eval()
+        self.experts, settings = trained_with(run, "features", experts), AmazingFTSettings.restore(run.settings)
+        self.size, self.device = settings.size, devices.best_device()
+        self.network = run.trained(settings.network(self.experts), self.device)
 
     @torch.no_grad()
     def encode(self, source: Faces | None) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from minifs import UserError
+from minifs.checkpoints import settings_for
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
 from minifs.data.footage import Footage, fingerprint, open_faces
@@ -18,8 +19,8 @@ from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
 from minifs.geometry import Faces
 from minifs.optimisers import Muon
-from minifs.runs import Run, check_folder
-from minifs.settings import Settings, between, choose
+from minifs.runs import Run
+from minifs.settings import Settings, between
 from minifs.training import Batch, Progress, Recipe, fit
 
 
@@ -75,7 +76,7 @@ class CrowdRecipe(Recipe):
         cls,
         out: str | Path,
         data: Footage = None,
-        preset: str = "laptop",
+        preset: str | None = None,
         on_step: Callable[[Progress], None] | None = None,
         experts: Experts | None = None,
         **changes: Any,
@@ -84,9 +85,7 @@ class CrowdRecipe(Recipe):
 
         `data` is a face set, or a folder with a subfolder for each person. Without it, avatars stand in.
         """
-        settings, experts = choose(cls.presets, preset, **changes), experts or Experts()
-        if not check_folder(Path(out).expanduser(), cls.method, settings) and settings.init:
-            Run.open(settings.init, cls.method)  # both may refuse, and should before the slow search for faces
+        settings, experts = settings_for(out, cls.method, cls.presets, preset, changes), experts or Experts()
         if data is None:
             faces = avatar_set(
                 TRAIN_PEOPLE[: settings.people], settings.each, settings.size, margin=1.125, restyle=True
@@ -108,11 +107,6 @@ def gan_optimisers(settings: Any, network: nn.Module, critics: nn.Module, **opti
     if settings.adversarial:
         optimisers["critics"] = adam(params=critics.parameters(), lr=rate / 4 if muon else rate)
     return optimisers
-
-
-def strip(*rows: Tensor) -> Tensor:
-    """Rows of pictures (N, 3, S, S) as one picture."""
-    return torch.cat(list(torch.cat(rows, -2)), -1).cpu()
 
 
 def trained_with(run: Run, role: str, experts: Experts | None) -> Experts:

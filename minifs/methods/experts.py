@@ -12,16 +12,18 @@ from torchvision.utils import make_grid
 
 from minifs import geometry as g
 from minifs.avatars.head import head_model
+from minifs.checkpoints import settings_for
 from minifs.data import labelled
 from minifs.data.avatars import JUDGE_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
 from minifs.data.labelled import Jitter
 from minifs.data.london import UNKNOWN
+from minifs.files import user_path
 from minifs.losses.experts import arcface_loss, binned_angle_loss, cosface_loss, heatmap_loss
 from minifs.models.experts import NETWORKS, IdentityExpert, Outputs
 from minifs.optimisers import Muon
 from minifs.runs import Run
-from minifs.settings import Settings, between, choose, one_of
+from minifs.settings import Settings, between, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded
 
 
@@ -82,7 +84,7 @@ class ExpertRecipe(Recipe):
         if data is None:
             self.shares = {avatar_set((JUDGE_PEOPLE if judge else TRAIN_PEOPLE)[: settings.people], 6, 96): 1.0}
         else:
-            folder = Path(data) / ("judge" if judge else "teacher")
+            folder = user_path(data) / ("judge" if judge else "teacher")
             shares = {name: getattr(settings, name) for name in ("crowd", "skins", "photos")}
             shares = {"avatars": round(1 - sum(shares.values()), 6)} | shares
             self.shares = {FaceSet(folder / name): share for name, share in shares.items() if share > 0}
@@ -172,9 +174,10 @@ def train(
     expert: str,
     out: str | Path,
     data: str | Path | None = None,
-    preset: str = "laptop",
+    preset: str | None = None,
     on_step: Callable[[Progress], None] | None = None,
     **changes: Any,
 ) -> Run:
     """Train one of `models.experts.NETWORKS` into the run folder `out`."""
-    return fit(ExpertRecipe(choose(PRESETS, preset, expert=expert, **changes), data), out, on_step)
+    settings = settings_for(out, "expert", PRESETS, preset, changes | {"expert": expert})
+    return fit(ExpertRecipe(settings, data), out, on_step)

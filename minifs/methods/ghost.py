@@ -16,12 +16,12 @@ from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_betwee
 from minifs.losses.adversarial import critic_loss, hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
 from minifs.losses.reconstruction import eye_mouth_loss, face_loss, mse, perceptual_loss
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, strip, trained_with
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings, gan_optimisers, one_source, trained_with
 from minifs.models.discriminators import MultiScale, PatchGAN
 from minifs.models.ghost import ENCODERS, AEINet
 from minifs.runs import Run
-from minifs.settings import between, change, one_of
-from minifs.training import Batch, seeded
+from minifs.settings import between, one_of
+from minifs.training import Batch, seeded, strip
 
 EYE_BAND = torch.tensor([[0.625, 0, 0.1875], [0, 0.25, 0.195]])  # what the eye discriminator sees of a crop
 
@@ -223,10 +223,9 @@ class GHOSTSwapper:
 
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
-        self.experts, settings = trained_with(run, "identity", experts), change(GHOSTSettings(), **run.settings)
+        self.experts, settings = trained_with(run, "identity", experts), GHOSTSettings.restore(run.settings)
         self.size, self.veil, self.device = settings.size, settings.veil, devices.best_device()
-        self.network = settings.network(identity_size(self.experts))
-        run.load(self.network)
+        self.network = run.trained(settings.network(identity_size(self.experts)), self.device)
         devices.freeze(self.network, self.device)
 
     @torch.no_grad()

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from minifs import UserError, devices, geometry
+from minifs.checkpoints import settings_for
 from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
 from minifs.data.footage import Footage, fingerprint, open_faces
@@ -21,8 +22,8 @@ from minifs.losses.ghost import identity_loss
 from minifs.losses.reconstruction import eye_mouth_loss, reconstruction_loss
 from minifs.models.liae import LIAE
 from minifs.optimisers import AdaBelief, Muon
-from minifs.runs import Run, check_folder
-from minifs.settings import Settings, between, change, choose, one_of
+from minifs.runs import Run
+from minifs.settings import Settings, between, one_of, parse
 from minifs.training import Batch, Progress, Recipe, fit, seeded
 
 # What each condition adds to the reconstruction loss. `gaze-finetune` pretrains as `dfl`, and `best` as `em`.
@@ -251,12 +252,11 @@ class LIAESwapper:
 
     def __init__(self, run: str | Path | Run = "liae", experts: Experts | None = None) -> None:
         run, self.experts = Run.open(run, "liae"), experts or Experts()
-        settings = change(LIAESettings(), **run.settings)
+        settings = LIAESettings.restore(run.settings)
         if settings.pretrain:
             raise UserError(f"{run.folder} is only a pretrained start. Train a pair with init={run.folder} first.")
-        self.size, self.device, network = settings.size, devices.best_device(), settings.network()
-        run.load(network)
-        self.network = devices.place(network, self.device).eval()
+        self.size, self.device = settings.size, devices.best_device()
+        self.network = run.trained(settings.network(), self.device)
 
     def encode(self, source: Faces | None) -> None:
         if source is not None:
@@ -294,19 +294,17 @@ def train(
     out: str | Path,
     source: Footage = None,
     target: Footage = None,
-    preset: str = "laptop",
+    preset: str | None = None,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     on_step: Callable[[Progress], None] | None = None,
     experts: Experts | None = None,
     **overrides: Any,
 ) -> Run:
     """Train, resume or extend the run in `out`. Footage is a video, a picture, a folder or a face set."""
     changes = {"steps": steps, "seed": seed} | overrides
-    pretrain = choose(PRESETS, preset, **changes).pretrain
-    settings = choose(PRETRAINING if pretrain else PRESETS, preset, **changes)
-    if not check_folder(Path(out).expanduser(), "liae", settings) and settings.init:
-        Run.open(settings.init, "liae")  # both may refuse, and should before the slow search for faces
+    pretrain = parse("pretrain", overrides.get("pretrain") or False, bool)
+    settings = settings_for(out, "liae", PRETRAINING if pretrain else PRESETS, preset, changes)
     experts = experts or Experts()
     sets = face_sets(settings, source, target, experts)
     recipe = LIAERecipe(settings, *sets, experts)

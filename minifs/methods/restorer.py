@@ -15,13 +15,13 @@ from minifs.data.faceset import FaceSet
 from minifs.experts import Experts
 from minifs.geometry import Faces, to_tensor, to_uint8
 from minifs.losses.reconstruction import dssim
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings, strip
+from minifs.methods.crowd import CrowdRecipe, CrowdSettings
 from minifs.models.restorer import Restorer
 from minifs.optimisers import Muon
 from minifs.runs import Run
-from minifs.settings import between, change
+from minifs.settings import between
 from minifs.swap import Swapper
-from minifs.training import Batch, seeded
+from minifs.training import Batch, seeded, strip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,13 +110,12 @@ class Restored:
 
     def __init__(self, swapper: Swapper, run: str | Path | Run = "restorer") -> None:
         run = Run.open(run, "restorer")
-        settings = change(RestorerSettings(), **run.settings)
+        settings = RestorerSettings.restore(run.settings)
         if settings.size < swapper.size:
             raise UserError(f"{run.folder} draws {settings.size} pixels, fewer than the swapper's {swapper.size}.")
         self.swapper, self.size, self.one_shot = swapper, settings.size, swapper.one_shot
-        self.device, self.network = devices.best_device(), settings.network()
-        run.load(self.network)
-        devices.place(self.network, self.device).eval()
+        self.device = devices.best_device()
+        self.network = run.trained(settings.network(), self.device)
 
     def shrink(self, faces: Faces) -> Faces:
         return replace(faces, images=F.adaptive_avg_pool2d(faces.images, self.swapper.size))

@@ -11,7 +11,7 @@ import pandas as pd
 from torch import Tensor
 
 from minifs import stats
-from minifs.data.avatars import renderer_fingerprint
+from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise
 from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
 from minifs.experts import Experts
@@ -58,7 +58,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     grid += [
         cell for name, one in VARIANTS.items() for cell in cells(name, PAIRS[::4], condition="gaze-finetune", **one)
     ]
-    return Study("gaze", grid, measure, preset, f"{Experts().fingerprint}-{renderer_fingerprint()}")
+    return Study("gaze", grid, measure, preset, f"{Experts().fingerprint}-{RENDERER_VERSION}")
 
 
 @lru_cache(len(PAIRS))

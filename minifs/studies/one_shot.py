@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from minifs.data.avatars import renderer_fingerprint
+from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise, unseen_pairs
 from minifs.evaluation.measure import CONTROLS, NO_SWAP, TRUE_SWAP, distribution_rows
 from minifs.experts import Experts
@@ -23,7 +23,7 @@ def pairs_for(preset: str) -> int:
 
 
 def fingerprint() -> str:
-    return f"{Experts().fingerprint}-{renderer_fingerprint()}"
+    return f"{Experts().fingerprint}-{RENDERER_VERSION}"
 
 
 def control_cells(settings: Mapping[str, Any]) -> list[Cell]:

@@ -26,11 +26,10 @@ from signal import SIG_IGN, SIGINT, signal
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from minifs import UserError, studies
 from minifs.devices import best_device, hardware
-from minifs.files import is_vacant, locked, write_file
+from minifs.files import is_vacant, locked, progress_bar, say, user_path, write_file
 from minifs.runs import commit, reading
 from minifs.settings import check_name
 from minifs.studies import COLUMNS, read_results, recorded, to_csv
@@ -77,7 +76,7 @@ class Study:
 
     def folder(self, cell: Cell, out: str | Path) -> Path:
         """The folder that `measure` gets for this cell."""
-        return Path(out).expanduser().absolute() / "cells" / self.key(cell) / "work"
+        return user_path(out).absolute() / "cells" / self.key(cell) / "work"
 
     def plan(self, cells: Sequence[Cell]) -> dict[str, Cell]:
         """These cells and all that they need, by key, each after its needs."""
@@ -121,7 +120,7 @@ def run(
     `workers` cells run at once: by default one for each core, or one on a GPU. One worker is this process.
     With `slurm`, submitit's parameters such as {"slurm_partition": "gpu"}, each cell is a job instead.
     """
-    out = Path(out).expanduser().absolute()
+    out = user_path(out).absolute()
     grid = study.plan(study.cells)
     chosen = study.plan(study.select(condition=conditions, pair=pairs, seed=seeds))
     if workers is not None and workers < 1:
@@ -139,11 +138,13 @@ def run(
         tasks = {key: partial(run_cell, study, todo[key], out, provenance, pool.apart) for key in todo}
         needs = {key: {study.key(need) for need in todo[key].needs} for key in todo}
         done = len(chosen) - len(todo)
-        with tqdm(desc=study.name, total=len(chosen), initial=done, unit="cell", disable=not todo) as bar:
+        with progress_bar(
+            None, len(chosen), study.name, bool(todo), initial=done, unit="cell", delay=0, leave=True
+        ) as bar:
             for key, failure in schedule(tasks, needs, pool):
                 if failure:
                     failures.append(f"{key}: {failure}")
-                    bar.write(f"Failed: {failures[-1]}", sys.stderr)
+                    say(f"Failed: {failures[-1]}")
                 write_file(out / RESULTS, to_csv(collect(out)))
                 bar.update()
     if failures:
@@ -312,7 +313,7 @@ def collect(out: Path) -> pd.DataFrame:
 
 def record(name: str, folder: str | Path, *, whole: bool = True) -> Path:
     """Ship the results of the study in `folder` as `recorded(name)`. A slice needs whole=False."""
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     if not re.fullmatch(r"[\w-]+", name):
         raise UserError(f"A recorded study's name takes letters, digits, - and _, not {name!r}.")
     missing = [path.parent.name for path in read_header(folder)[2] if not path.exists()]
