@@ -67,7 +67,7 @@ def test_turned_eyes_in_a_file_are_measured_in_degrees(tmp_path):
     assert is_marked(tmp_path / "report" / "gaze.png")
 
 
-def test_a_video_is_scored_without_its_blinks_and_must_match_frame_for_frame(tmp_path):
+def test_a_video_is_scored_without_its_blinks_where_both_files_have_frames(tmp_path):
     scenes = [replace(s, actions={"eyeBlink": float(n == 4)}) for n, s in enumerate(talking_clip(22, 0.4))]
     frames = pictures(scenes)
     shaken = [np.roll(frame, 2 * (n % 2), 1) for n, frame in enumerate(frames)]
@@ -82,11 +82,11 @@ def test_a_video_is_scored_without_its_blinks_and_must_match_frame_for_frame(tmp
     lost = evaluate(original, tmp_path / "half.mp4")
     assert (lost["frames_with_face_lost"], lost["face_found"]) == (3, 0.7) and lost["gaze_error_deg"] < 2
     assert evaluate(original, tmp_path / "shaken.mp4")["jitter_percent"] > 3
-    for name, message in {"short": "fewer frames", "blank": "No face", "wide": "same view"}.items():
+    for name, message in {"blank": "No face", "wide": "same view"}.items():
         with pytest.raises(UserError, match=message):
             evaluate(original, tmp_path / f"{name}.mp4", out=tmp_path / "none")
-    with pytest.raises(UserError, match="more frames"):
-        evaluate(tmp_path / "short.mp4", original)
+    assert evaluate(tmp_path / "short.mp4", original)["frames"] == 8
+    assert evaluate(original, tmp_path / "short.mp4", out=tmp_path / "report")["frames"] == 8
     assert not (tmp_path / "none").exists()
 
 
@@ -104,6 +104,11 @@ def test_another_tools_files_are_scored_with_controls(tmp_path):
     value = values(evaluate_pairs(table))
     assert [value["swap", rate] for rate in ("face_found", "nearer_source", "identity_retrieval")] == [0.75] * 3
     assert value["swap", "true_swap_psnr_db"] == pytest.approx(60)
+
+    rows = pd.read_csv(table)
+    rows.assign(swapped=rows["swapped"][[0, 2, 3, 1]].tolist()).to_csv(table, index=False)  # shifted by a row
+    with pytest.raises(UserError, match=r"pairs.csv, line 3: .*2.png does not show the same take as .*1.png"):
+        evaluate_pairs(table)
 
 
 def test_of_two_faces_the_one_that_changed_is_scored(tmp_path):
@@ -134,4 +139,4 @@ def test_a_list_of_pairs_reads_as_people_save_it(tmp_path, text):
     for path in expected.values():
         path.touch()
     (tmp_path / "pairs.csv").write_bytes(text.encode())
-    assert read_pairs(tmp_path / "pairs.csv") == [expected]
+    assert list(read_pairs(tmp_path / "pairs.csv").values()) == [expected]

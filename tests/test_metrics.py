@@ -37,9 +37,7 @@ def scores():
         for name, change in CHANGES.items()
     }
     base = seen["nothing"]
-    both = {
-        name: measure.against_target(one, base) | measure.against_source(one, base, base) for name, one in seen.items()
-    }
+    both = {name: measure.compare_readings(one, base, base) for name, one in seen.items()}
     return {
         name: {metric: values.float().mean().item() for metric, values in row.items()} for name, row in both.items()
     }

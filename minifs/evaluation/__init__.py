@@ -1,7 +1,7 @@
 """Score swaps: a swapper on avatars, against the truth, or any tool's files, against their originals."""
 
 from minifs.evaluation.avatars import Trial, score, unseen_pairs
-from minifs.evaluation.files import evaluate
+from minifs.evaluation.compare import evaluate
 from minifs.evaluation.measure import summarise, wide
 from minifs.evaluation.pairs import evaluate_pairs, write_test_pairs
 

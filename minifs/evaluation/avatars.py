@@ -12,7 +12,7 @@ from minifs import metrics
 from minifs.avatars import Scene, random_scene, render, true_swap
 from minifs.data.avatars import TEST_PEOPLE
 from minifs.evaluation import measure
-from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen
+from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen, TrueSwap
 from minifs.experts import Experts
 from minifs.geometry import FACE_PARTS, Faces, angle_between
 from minifs.swap import Swapper, swap_faces
@@ -54,7 +54,8 @@ class Trial:
         self.target, self.truth = render(scenes, size)
         ideal, ideal_truth = render(self.swaps, size)
         visible = torch.isin(self.truth.parts, FACE_PARTS) & torch.isin(ideal_truth.parts, FACE_PARTS)
-        self.true_swap, self.masks = measure.blend_true_swap(ideal, self.target, visible[:, None].float())
+        self.ideal = TrueSwap.blend(ideal, self.target, visible[:, None].float())
+        self.true_swap, self.masks = self.ideal.images, self.ideal.masks
 
     @classmethod
     def of(cls, pairs: Sequence[Pair], each: int = 1, size: int = 64, experts: Experts | None = None) -> "Trial":
@@ -80,7 +81,7 @@ class Trial:
     def controls(self) -> dict[str, Tensor]:
         """The target as it is; the true swap with its eyes fixed in the head; and the true swap."""
         staring = render([replace(scene, gaze_deg=scene.head_deg[:2]) for scene in self.swaps], self.size)[0]
-        still, _ = measure.blend_true_swap(staring, self.target, self.masks)
+        still = TrueSwap.blend(staring, self.target, self.masks).images
         return {NO_SWAP: self.target.images, CONSTANT_GAZE: still, TRUE_SWAP: self.true_swap}
 
     @cached_property
@@ -99,8 +100,7 @@ class Trial:
         (target, source, gallery, right), truth, tables = self._references, self.truth, []
         for condition, images in conditions.items():
             swap = Seen.by(self.experts, images)
-            columns = measure.against_target(swap, target) | measure.against_source(swap, source, target)
-            columns |= measure.against_true_swap(images, self.true_swap, self.masks, self.target.landmarks)
+            columns = measure.compare_readings(swap, target, source) | self.ideal.compare(images)
             columns |= {
                 "gaze_error_truth_deg": angle_between(swap.gaze_deg, truth.gaze_deg),
                 "eye_in_head_error_deg": metrics.eye_in_head_error(

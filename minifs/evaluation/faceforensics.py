@@ -12,7 +12,7 @@ from minifs.faces import find
 from minifs.files import BadFile, progress_bar, skipping, user_path
 from minifs.media.images import write_image
 from minifs.media.outputs import output_folder
-from minifs.media.video import spread_frames
+from minifs.media.video import Video, spread_frames
 from minifs.swap import Swapper, swap_file
 
 
@@ -29,9 +29,9 @@ def write_protocol(
 
     The names of `method`'s videos, `<target>_<source>.mp4`, say who is paired. The swaps are the swapper's, from
     the middle frame of the source's video, or without a swapper those of the set itself. A frame or a source
-    that shows no face is named and left out, whoever swaps. The frames are spread over each of `method`'s videos.
+    that shows no face is named and left out, whoever swaps. The frames are spread over the part that both videos have.
     """
-    root, experts, rows, skipped = Path(root).expanduser(), experts or Experts(), [], list[str]()
+    root, experts, rows, skipped = user_path(root), experts or Experts(), [], list[str]()
     originals = {file.stem: file for file in videos(root, "original_sequences/youtube")}
     fakes = {file: file.stem.partition("_")[::2] for file in videos(root, f"manipulated_sequences/{method}")}
     for fake, (target, source) in fakes.items():
@@ -48,8 +48,8 @@ def write_protocol(
             with skipping(skipped):
                 portrait, giver = f"source/{source}.png", originals[source]
                 write_face(draft / portrait, next(spread_frames(giver, 1)), f"the middle frame of {giver}")
-                # Some of the set's fakes are shorter than their originals, so the fake's frames set the numbers.
-                sides = [spread_frames(file, frames, like=fake) for file in (originals[target], fake)]
+                shorter = min(originals[target], fake, key=lambda file: Video(file).count)
+                sides = [spread_frames(file, frames, like=shorter) for file in (originals[target], fake)]
                 for n, (original, theirs) in enumerate(zip(*sides, strict=False)):
                     row = {name: f"{name}/{fake.stem}_{n}.png" for name in ("original", "swapped")}
                     before, after = (draft / name for name in row.values())

@@ -1,6 +1,7 @@
 """From pictures to a table: the judges read each face, the metrics compare readings, and means get intervals."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -57,9 +58,35 @@ class Seen:
         return cls(images, *experts.judge(images), *readings)
 
 
-def against_target(swap: Seen, target: Seen) -> dict[str, Tensor]:
-    """What a swap should keep of its target."""
-    return {
+class TrueSwap(NamedTuple):
+    """The right answer, coloured and blended into its target as any swap is."""
+
+    images: Tensor
+    masks: Tensor  # where a swap is compared with it
+    landmarks: Tensor  # the target's
+
+    @classmethod
+    def blend(cls, faces: Faces, target: Faces, visible: Tensor) -> "TrueSwap":
+        own, other = (geometry.face_mask(side.landmarks, visible.shape[-1]) for side in (faces, target))
+        images, masks = blend_layers(faces.images, own * other, target)
+        return cls(target.images.lerp(images, masks), (masks > 0.5) * visible, target.landmarks)
+
+    def compare(self, images: Tensor) -> dict[str, Tensor]:
+        """How close the swaps' pixels come to it."""
+        size = images.shape[-1]
+        mouth = geometry.soft_hull(self.landmarks[:, geometry.LIPS], size, 1 / 32, 1 / 64)
+        return {
+            "true_swap_psnr_db": metrics.psnr_db(images, self.images, self.masks),
+            "true_swap_ssim": metrics.masked_ssim(images, self.images, self.masks),
+            "eyes_psnr_db": metrics.psnr_db(images, self.images, geometry.eye_mask(self.landmarks, size)),
+            "mouth_psnr_db": metrics.psnr_db(images, self.images, mouth),
+        }
+
+
+def compare_readings(swap: Seen, target: Seen, source: Seen | None) -> dict[str, Tensor]:
+    """What each swap has kept of its target and, if the source is known, what it has taken from the source."""
+    to_target = metrics.identity_similarity(swap.identity, target.identity)
+    columns = {
         "gaze_error_deg": angle_between(swap.gaze_deg, target.gaze_deg),
         "gaze_error_teacher_deg": angle_between(swap.teacher_gaze_deg, target.teacher_gaze_deg),
         "eye_in_head_error_deg": metrics.eye_in_head_error(
@@ -68,37 +95,14 @@ def against_target(swap: Seen, target: Seen) -> dict[str, Tensor]:
         "eye_landmark_percent": metrics.eye_landmark_distance(swap.pupils, target.pupils),
         "pose_error_deg": angle_between(swap.face["head_deg"], target.face["head_deg"]),
         "expression_distance": metrics.expression_distance(swap.face["actions"], target.face["actions"]),
-        "identity_to_target": metrics.identity_similarity(swap.identity, target.identity),
+        "identity_to_target": to_target,
         "ssim_to_target": metrics.masked_ssim(swap.images, target.images, torch.ones_like(swap.images[:, :1])),
     }
-
-
-def against_source(swap: Seen, source: Seen, target: Seen) -> dict[str, Tensor]:
-    """What a swap should take from its source."""
-    to_source = metrics.identity_similarity(swap.identity, source.identity)
-    return {
-        "identity_to_source": to_source,
-        "nearer_source": to_source > metrics.identity_similarity(swap.identity, target.identity),
-        "shape_distance_mm": metrics.shape_distance_mm(swap.face["shape"], source.face["shape"]),
-    }
-
-
-def blend_true_swap(true_swap: Faces, target: Faces, visible: Tensor) -> tuple[Tensor, Tensor]:
-    """The true swap, coloured and blended into its target as any swap is, and the mask that it is scored in."""
-    own, other = (geometry.face_mask(faces.landmarks, visible.shape[-1]) for faces in (true_swap, target))
-    images, masks = blend_layers(true_swap.images, own * other, target)
-    return target.images.lerp(images, masks), (masks > 0.5) * visible
-
-
-def against_true_swap(swap: Tensor, reference: Tensor, masks: Tensor, landmarks: Tensor) -> dict[str, Tensor]:
-    size = swap.shape[-1]
-    mouth = geometry.soft_hull(landmarks[:, geometry.LIPS], size, 1 / 32, 1 / 64)
-    return {
-        "true_swap_psnr_db": metrics.psnr_db(swap, reference, masks),
-        "true_swap_ssim": metrics.masked_ssim(swap, reference, masks),
-        "eyes_psnr_db": metrics.psnr_db(swap, reference, geometry.eye_mask(landmarks, size)),
-        "mouth_psnr_db": metrics.psnr_db(swap, reference, mouth),
-    }
+    if source:
+        columns["identity_to_source"] = metrics.identity_similarity(swap.identity, source.identity)
+        columns["nearer_source"] = columns["identity_to_source"] > to_target
+        columns["shape_distance_mm"] = metrics.shape_distance_mm(swap.face["shape"], source.face["shape"])
+    return columns
 
 
 def as_table(columns: dict[str, Tensor], **labels: object) -> pd.DataFrame:

@@ -13,15 +13,16 @@ from minifs import UserError, metrics
 from minifs.avatars import portraits, true_swap
 from minifs.evaluation import measure
 from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
-from minifs.evaluation.files import Comparison
-from minifs.evaluation.measure import NO_SWAP, SWAP, TRUE_SWAP
+from minifs.evaluation.compare import CONDITIONS, compare
+from minifs.evaluation.measure import SWAP
 from minifs.experts import Experts
-from minifs.files import check_input, progress_bar, user_path
+from minifs.files import BadFile, check_input, progress_bar, user_path
 from minifs.geometry import to_uint8
 from minifs.media.images import write_image
 from minifs.media.outputs import output_folder
 
 MOST_PAIRS_BYTES = 50_000_000
+Rows = dict[int, dict[str, Path]]  # the files of each row by column, under its line number
 
 
 def write_test_pairs(out: str | Path, count: int = 100, size: int = 256, overwrite: bool = False) -> Path:
@@ -37,7 +38,7 @@ def write_test_pairs(out: str | Path, count: int = 100, size: int = 256, overwri
     return user_path(out) / "pairs.csv"
 
 
-def read_pairs(path: Path) -> list[dict[str, Path]]:
+def read_pairs(path: Path) -> Rows:
     """The rows of a table with columns `original` and `swapped`, and perhaps `source` and `true_swap`."""
     if check_input(path).stat().st_size > MOST_PAIRS_BYTES:
         raise UserError(f"{path} is over the limit of {MOST_PAIRS_BYTES // 10**6} MB for a list of pairs.")
@@ -55,9 +56,9 @@ def read_pairs(path: Path) -> list[dict[str, Path]]:
     raise UserError(f"{path} needs a header with the columns original and swapped; source and true_swap are optional.")
 
 
-def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> list[dict[str, Path]]:
+def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> Rows:
     columns: list[str] = [name for name in ("original", "swapped", "source", "true_swap") if name in header]
-    rows = []
+    rows = {}
     if twice := [name for name in columns if header.count(name) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}.")
     for line, cells in enumerate(table, first_line):
@@ -66,7 +67,7 @@ def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_
             for name in columns:
                 if not row.get(name) or not os.path.isfile(path.parent / row[name]):
                     raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')[:200]!r} is not a file.")
-            rows.append({name: path.parent / row[name] for name in columns})
+            rows[line] = {name: path.parent / row[name] for name in columns}
     if not rows:
         raise UserError(f"{path} lists no pairs.")
     return rows
@@ -84,20 +85,24 @@ def evaluate_pairs(
             table = evaluate_pairs(path, None, experts)
             table.to_csv(draft / "scores.csv", index=False)
         return table
-    rows, experts = read_pairs(user_path(path)), experts or Experts()
-    done = [
-        Comparison(row["original"], row["swapped"], row.get("source"), row.get("true_swap"), experts)
-        for row in progress_bar(rows, len(rows), path)
-    ]
-    sources = {row["source"].resolve(): one.source for row, one in zip(rows, done, strict=True) if one.source}
-    conditions = [name for name in (SWAP, NO_SWAP, TRUE_SWAP) if f"{name} features" in done[0].kept]
-    if len(sources) > 1:  # the gallery is the table's own sources
-        gallery = torch.cat([seen.identity for seen in sources.values()])
-        places = {source: torch.tensor(n) for n, source in enumerate(sources)}
-        for (row, one), name in product(zip(rows, done, strict=True), conditions):
-            hits = metrics.identity_retrieval(one.get(f"{name} identity"), gallery, places[row["source"].resolve()])
-            hits &= one.get("found") | (name != SWAP)
-            one.faces.loc[one.faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
-    features = {name: torch.cat([one.get(f"{name} features") for one in done]) for name in conditions}
+    rows, experts, done = read_pairs(user_path(path)), experts or Experts(), []
+    for line, row in progress_bar(rows.items(), len(rows), path):
+        try:
+            done.append(compare(**row, experts=experts))
+        except BadFile as error:
+            raise BadFile(f"{path}, line {line}: {error}") from error
+    features = torch.cat([one.readings.features for one in done]).unbind(1)
+    conditions = CONDITIONS[: len(features)]
+    sources = [row["source"].resolve() for row in rows.values() if "source" in row]
+    known = {source: one.source_identity for source, one in zip(sources, done, strict=False)}
+    if len(known) > 1:  # the gallery is the table's own sources
+        gallery, places = torch.cat(list(known.values())), {source: n for n, source in enumerate(known)}
+        for (source, (faces, readings, _)), (k, name) in product(
+            zip(sources, done, strict=True), enumerate(conditions)
+        ):
+            hits = metrics.identity_retrieval(readings.identity[:, k], gallery, torch.tensor(places[source]))
+            hits &= readings.found | (name != SWAP)
+            faces.loc[faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
     summary = measure.summarise(pd.concat([one.faces.assign(pair=n) for n, one in enumerate(done)], ignore_index=True))
-    return pd.concat([summary, measure.distribution_rows(features, experts)], ignore_index=True)
+    distances = measure.distribution_rows(dict(zip(conditions, features, strict=True)), experts)
+    return pd.concat([summary, distances], ignore_index=True)
