@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, TiffImagePlugin
 
 from minifs import UserError
 from minifs.files import BadFile, whole
@@ -74,6 +74,25 @@ def test_grey_and_sixteen_bits(tmp_path, suffix):
     for stored in (grey, grey.astype(np.uint16) * 257):
         cv2.imwrite(str(path), stored)
         assert (read_image(path) == np.dstack([grey] * 3)).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".webp", ".tif"])
+def test_an_animation_or_a_file_of_pages_is_not_cut_down_to_its_first(tmp_path, suffix):
+    first, *rest = (Image.fromarray(np.roll(CARD, 8 * n, 1)) for n in range(3))
+    first.save(tmp_path / f"a{suffix}", save_all=True, append_images=rest)
+    with pytest.raises(BadFile, match=f"a{suffix} holds 3 pictures"):
+        read_image(tmp_path / f"a{suffix}")
+
+
+def test_a_thumbnail_or_a_phones_gain_map_is_not_a_second_picture(tmp_path):
+    picture, small = Image.fromarray(CARD), Image.fromarray(CARD[::4, ::4])
+    picture.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[small], quality=95)
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "a.tif", new=True) as file:
+        for kind, page in enumerate([picture, small]):
+            page.save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
+    for name in ("a.jpg", "a.tif"):
+        assert_is_card(read_image(tmp_path / name))
 
 
 def test_what_is_transparent_stays_hidden(tmp_path):

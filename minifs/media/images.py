@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pi_heif
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+import pillow_heif
+from PIL import Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
 
 from minifs import UserError
 from minifs.files import BadFile, check_input, whole
@@ -18,7 +18,7 @@ from minifs.media import SOURCE_TYPE
 
 MAX_PIXELS, MAX_SIDE = 260_000_000, 32_000  # phones reach 200 megapixels; OpenCV warps up to 32,767 a side
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is lower
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 
 KINDS = Image.registered_extensions()  # suffix to format
 READ = sorted({"JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF"} & set(Image.OPEN))
@@ -60,6 +60,8 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
 def read_image(path: str | Path) -> np.ndarray:
     """A picture as a viewer shows it: upright, in sRGB, with white behind whatever is transparent."""
     with open_image(path) as picture:
+        if picture.format in ("PNG", "WEBP", "TIFF") and (count := _pages(picture)) > 1:
+            raise BadFile(f"{path} holds {count} pictures. Save them one to a file, or as a video or a GIF.")
         ImageOps.exif_transpose(picture, in_place=True)
         profile = picture.info.get("icc_profile")
         if picture.mode.startswith(("I", "F")):  # deep grey, which Pillow would clip at 255
@@ -75,6 +77,15 @@ def read_image(path: str | Path) -> np.ndarray:
                 spaces = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
                 picture = ImageCms.profileToProfile(picture, *spaces, outputMode="RGB") or picture
         return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def _pages(picture: Any) -> int:
+    """The frames of an animation, or the pages of a TIFF without its thumbnails and masks."""
+    if picture.format != "TIFF":
+        return picture.n_frames
+    count = sum(not page.getexif().get(254, 0) & 0b101 for page in ImageSequence.Iterator(picture))  # NewSubfileType
+    picture.seek(0)
+    return count
 
 
 def image_format(path: str | Path) -> str:
