@@ -1,10 +1,15 @@
+import io
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 from skimage.color import rgb2lab
 
-from minifs.faces.blend import feather, lab_to_rgb, paste, rgb_to_lab, transfer_colour
-from minifs.geometry import compose, crop, invert, pixel_centres, to_tensor, transform, zoom
+from minifs.avatars import Scene, render
+from minifs.faces.blend import feather, lab_to_rgb, match_monochrome, paste, rgb_to_lab, transfer_colour
+from minifs.geometry import compose, crop, invert, pixel_centres, to_tensor, to_uint8, transform, zoom
 
 
 def rand(*shape, seed=0):
@@ -39,6 +44,36 @@ def test_a_flat_face_or_an_empty_mask_does_not_blow_up():
     flat, reference = 0.5 + 0.004 * rand(1, 3, 32, 32), rand(1, 3, 32, 32, seed=1)
     assert transfer_colour(flat, reference, disc(32, 0.4)).std((2, 3)).max() < 0.004
     torch.testing.assert_close(transfer_colour(flat, reference, disc(32, 0)), flat)
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return render([Scene(person, place=person) for person in range(8)], 128)[0]
+
+
+@pytest.mark.parametrize(
+    "tones",
+    [("black", "white"), ("#140800", "#fff5dc", "#a07850"), ("#00145a", "white"), ("black", "#5aff6e")],
+    ids=["grey", "sepia", "cyanotype", "night vision"],
+)
+def test_a_face_takes_the_tint_of_a_monochrome_jpeg(faces, tones):
+    def toned(image):
+        return ImageOps.colorize(Image.fromarray(image).convert("L"), *tones)
+
+    image, file = to_uint8(faces.images[0]), io.BytesIO()
+    toned(image).save(file, "JPEG", quality=85)
+    target = replace(faces[:1], images=to_tensor(np.array(Image.open(file)))[None])
+    wanted = np.array(toned(image[:, ::-1]))
+    luma = to_tensor(np.array(Image.fromarray(wanted).convert("L").convert("RGB")))[None]
+    lilac = luma + torch.tensor([0.05, -0.045, 0.1]).view(3, 1, 1)  # of the same luma
+    error = np.abs(to_uint8(match_monochrome(lilac, target)[0]).astype(int) - wanted)[32:96, 32:96]
+    assert error.mean() < 1.5 and np.percentile(error, 99) < 6
+
+
+@pytest.mark.parametrize("gain", [(1, 1, 1), (0.25, 0.25, 0.25), (1, 0.9, 0.75)], ids=["plain", "dim", "warm"])
+def test_a_colour_target_tints_nothing(faces, gain):
+    images, target = rand(8, 3, 128, 128), replace(faces, images=faces.images * torch.tensor(gain).view(3, 1, 1))
+    assert torch.equal(match_monochrome(images, target), images)
 
 
 def test_a_flickering_generator_is_steadied():

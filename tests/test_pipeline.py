@@ -1,5 +1,7 @@
 """What surrounds every swapper: masks, the choice of person, several sources, and the classical warp."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from minifs.experts import Experts
 from minifs.faces.cast import by_likeness
 from minifs.faces.masks import narrower_px, outline_mask
 from minifs.faces.track import track
-from minifs.geometry import JAW, Faces, to_uint8
+from minifs.geometry import JAW, PARTS, Faces, hull_distance, to_uint8
 from minifs.media.images import read_image, write_image
 from minifs.methods import load_swapper
 from minifs.methods.warp import thin_plate
@@ -86,9 +88,27 @@ def test_each_person_gets_their_own_source(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "restorer"), [("ghost", "restorer"), ("amazingft", None), ("warp", None)])
-def test_pixels_outside_the_mask_are_untouched(name, restorer):
+def test_a_swap_covers_the_features_and_leaves_the_surroundings_untouched(name, restorer):
     swapper = load_swapper(name, restorer=restorer)
-    faces = render([Scene(20), Scene(6, head_deg=(0, 20, 0))], swapper.size)[0]
-    images, masks = swap_faces(swapper, faces[1:], swapper.encode(faces[:1]))
-    changed = (images != faces.images[1:]).any(1, keepdim=True)
-    assert changed[masks > 0.5].all() and (masks == 0).sum() > 100 and not changed[masks == 0].any()
+    faces, truth = render([Scene(20), Scene(6, head_deg=(0, 20, 0))], swapper.size)
+    target, parts = faces[1:], truth.parts[1]
+    images, masks = swap_faces(swapper, target, swapper.encode(faces[:1]))
+    changed, mask = (images != target.images).any(1)[0], masks[0, 0]
+    assert changed[mask > 0.5].all() and not changed[mask == 0].any()
+    # The mask reaches past the landmarks for the forehead and for a wider jaw, but never by 15% of the crop.
+    far = hull_distance(target.landmarks, swapper.size)[0, 0] > 0.15
+    assert far.float().mean() > 0.15 and (to_uint8(images[0]) == to_uint8(target.images[0]))[far].all()
+    cover = {part: mask[parts == n].mean() for n, part in enumerate(PARTS)}
+    assert min(cover[part] for part in ("brows", "eyes", "nose", "lips")) > 0.95
+    assert cover["background"] < 0.15 and cover["hair"] < 0.05 and mask.mean() < 0.6
+
+
+@pytest.mark.parametrize("name", ["liae", "ghost", "amazingft", "warp"])
+def test_a_swap_into_a_grey_or_sepia_picture_has_no_colour_of_its_own(name):
+    swapper = load_swapper(name)
+    faces = render([Scene(20), Scene(6), Scene(6)], swapper.size)[0]
+    tints = torch.tensor([[1, 1, 1], [1, 0.85, 0.65]])[..., None, None]
+    target = replace(faces[1:], images=faces.images[1:].mean(1, keepdim=True) * tints)
+    images, _ = swap_faces(swapper, target, swapper.encode(faces[:1] if swapper.one_shot else None))
+    greys = 255 * images / tints
+    assert (greys.amax(1) - greys.amin(1)).max() < 4 and (images - target.images).abs().max() > 0.05

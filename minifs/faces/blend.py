@@ -6,12 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, crop_side, eye_mask, soft_hull, to_opencv, to_uint8, transform
+from minifs.geometry import Faces, crop_side, eye_mask, face_mask, soft_hull, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / torch.tensor([[0.95047], [1.0], [1.08883]])  # relative to the D65 white
 XYZ_TO_LAB = torch.tensor([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+LUMA = torch.tensor([[0.299, 0.587, 0.114]])
+TONES = 9  # the knots of a tint's curve, from black to white
 FEATHER = 0.1  # the share of a crop over which a mask fades
 KNEE = 6 / 29  # where Lab's cube root turns into a straight line
 
@@ -37,11 +39,11 @@ def lab_to_rgb(lab: Tensor) -> Tensor:
 
 
 def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor, most: float = 2.0) -> Tensor:
-    """Give images (N, 3, S, S) the mean and spread in Lab that the reference has under masks (N, 1, S, S).
+    """Give images (N, 3, S, S) the mean and standard deviation in Lab that the reference has under masks (N, 1, S, S).
 
     Reinhard et al., "Color Transfer between Images". Soft masks make the statistics change smoothly from
-    frame to frame. A floor under each spread, and the limit `most` on their ratio, keep a nearly flat channel
-    from turning noise into flicker.
+    frame to frame. A floor under each standard deviation, and the limit `most` on their ratio, keep a nearly flat
+    channel from turning noise into flicker.
     """
     weights = masks / masks.sum((2, 3), keepdim=True).clamp(min=1e-6)
 
@@ -51,8 +53,39 @@ def transfer_colour(images: Tensor, reference: Tensor, masks: Tensor, most: floa
         return mean, (variance + 1).sqrt()  # one unit of Lab is about the least that can be seen
 
     lab = rgb_to_lab(images)
-    (mean, spread), (wanted_mean, wanted_spread) = moments(lab), moments(rgb_to_lab(reference))
-    return lab_to_rgb((lab - mean) * (wanted_spread / spread).clamp(1 / most, most) + wanted_mean)
+    (mean, std), (wanted_mean, wanted_std) = moments(lab), moments(rgb_to_lab(reference))
+    return lab_to_rgb((lab - mean) * (wanted_std / std).clamp(1 / most, most) + wanted_mean)
+
+
+def match_monochrome(images: Tensor, target: Faces) -> Tensor:
+    """Give images the tint of targets that are grey, sepia or otherwise toned. For a colour target, change nothing.
+
+    In a monochrome picture, chroma is a function of luma. That curve is fitted to the target's face by least
+    squares. In colour, lips and eyes stray far from it.
+    """
+    knots, box = torch.arange(TONES).to(images).view(-1, 1, 1), max(images.shape[-1] // 16, 1)
+
+    def tones(luma: Tensor) -> Tensor:  # each pixel's weights for linear interpolation between the knots
+        return (1 - ((TONES - 1) * luma - knots).abs()).clamp(min=0)
+
+    def blurred(maps: Tensor) -> Tensor:  # to (N, pixels, channels). Codecs keep only coarse chroma
+        return F.avg_pool2d(F.avg_pool2d(maps, box, 1), box, max(box // 2, 1)).flatten(2).mT
+
+    luma, face = _mix(LUMA, target.images), face_mask(target.landmarks, images.shape[-1], 1 / 32)
+    basis, chroma, luma, weights = map(blurred, (tones(luma), target.images - luma, luma, face))
+    weights = weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
+    eye = torch.eye(TONES).to(images)
+    prior = 1e-5 * (eye.diff() @ eye.diff().T + 0.01 * eye)  # tones that the face lacks take their neighbours' tint
+    curve = torch.linalg.solve_ex(basis.mT @ (weights * basis) + prior, basis.mT @ (weights * chroma)).result
+
+    def rms(values: Tensor) -> Tensor:
+        return (weights * values**2).sum((1, 2)).sqrt().view(-1, 1, 1, 1)
+
+    # The residual, in units of what noise and compression leave. The fade keeps a video from flickering.
+    stray = rms(chroma - basis @ curve) / (0.0065 * rms(luma) + 0.012 * rms(chroma) + 1e-4)
+    own = _mix(LUMA, images)
+    tinted = (own + torch.einsum("nkhw,nkc->nchw", tones(own), curve)).clamp(0, 1)
+    return images.lerp(tinted, ((1.4 - stray) / 0.4).clamp(0, 1))
 
 
 def feather(masks: Tensor, width: float = FEATHER) -> Tensor:
@@ -87,8 +120,8 @@ def blend_layers(
     own, wanted = ((weights * x).sum((2, 3), True) + 1e-4 for x in (images, target.images))
     # What is darker than the skin is scaled with it, or lips would turn black. What is lighter is shifted.
     images = torch.where(images < own, images * wanted / own, images + wanted - own).clamp(0, 1)
-    # Skin varies little, so the spreads that suit it would make eyes and lips garish.
-    return transfer_colour(images, target.images, skin, most=1.2), masks
+    # Skin varies little, so matching its standard deviations in full would make eyes and lips garish.
+    return match_monochrome(transfer_colour(images, target.images, skin, most=1.2), target), masks
 
 
 def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:
