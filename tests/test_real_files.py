@@ -171,6 +171,27 @@ def test_a_phone_held_upright_gives_an_upright_swap(face, turns):
     assert answer(f"train liae --source source.png --target clip.mov --out run {SMOKE}")["steps"] == 1
 
 
+@pytest.mark.parametrize("stored", [(168, 192), (112, 192), (224, 96)])
+def test_pixels_that_are_not_square_give_the_same_face_and_the_same_swap(face, stored):
+    film("clean.mp4", [face])
+    aspect = Fraction(224, stored[0]) / Fraction(192, stored[1])
+    film("clip.mp4", [np.array(Image.fromarray(face).resize(stored))], sample_aspect_ratio=aspect)
+    np.testing.assert_allclose(keypoints("clip.mp4"), keypoints("clean.mp4"), atol=1.5)
+    for name in ("clean", "clip"):
+        answer(f"swap {name}.mp4 --model liae --out {name}.webm")
+    (clean,), (swap,) = Video("clean.webm"), Video("clip.webm")
+    assert np.abs(swap.image.astype(int) - clean.image).mean() < 4
+
+
+def test_a_face_is_still_swapped_after_the_camera_turns_upright(face):
+    film("a.ts", [face] * 3)
+    film("b.ts", [face[:, 48:144]] * 3)
+    Path("clip.ts").write_bytes(Path("a.ts").read_bytes() + Path("b.ts").read_bytes())
+    points = keypoints("clip.ts")
+    np.testing.assert_allclose(points[-1], points[0] + [16, 0], atol=3)
+    assert answer("swap clip.ts --model liae --out swap.mp4")["swapped"] == 6
+
+
 @pytest.mark.parametrize("times", [[0, 1001, 2002, 3003], [0, 950, 1300, 9000]], ids=["ntsc", "variable"])
 def test_frames_and_sound_keep_their_times(face, times):
     def timing(name):

@@ -165,7 +165,8 @@ def test_colour_follows_the_standards(tmp_path, space, red, blue, full, bits, cu
             plane.update(np.pad(values, [(0, 0), (0, plane.line_size // values.itemsize - plane.width)]))
         output.mux(stream.encode(frame) + stream.encode(None))
 
-    assert_is_card(next(iter(Video(tmp_path / "a.mp4"))).image, atol=2)
+    signal = next(Video(tmp_path / "a.mp4").unmapped()).image
+    assert_is_card(signal / (1 if bits == 8 else 257), atol=2)
     with av.open(str(copy(tmp_path / "a.mp4", tmp_path / "out.mp4"))) as container:
         frame = next(container.decode(video=0))
     assert {name: getattr(frame, name) for name in tags} == tags
@@ -182,13 +183,6 @@ def test_a_new_clip_of_odd_size_is_padded(tmp_path):
     np.testing.assert_allclose(frames[0].image[-1, -1], CORNERS[1, 1].astype(int), atol=3)
     write_video(tmp_path / "b.mp4", [CARD], synthetic=False)
     assert is_marked(tmp_path / "a.mp4") and not is_marked(tmp_path / "b.mp4")
-
-
-def test_wide_pixels_stay_wide(tmp_path):
-    video = Video(make_clip(tmp_path / "a.mp4"))
-    video.pixel_aspect = Fraction(4, 3)
-    rewrite_video(tmp_path / "out.mp4", video, video)
-    assert Video(tmp_path / "out.mp4").pixel_aspect == Fraction(4, 3)
 
 
 def test_an_animated_gif_is_a_video(tmp_path):
@@ -271,3 +265,13 @@ def test_a_mirrored_view_of_an_array_is_written_as_it_looks(tmp_path):
     write_video(tmp_path / "a.mp4", [image[:, ::-1]])
     (frame,) = Video(tmp_path / "a.mp4")
     assert frame.image[:, :28].max() < 5 and frame.image[:, 36:].min() > 195
+
+
+def test_a_path_may_start_with_a_tilde(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    write_video("~/a.mp4", [CARD] * 2)
+    for _ in range(2):
+        assert Video(copy("~/a.mp4", "~/b.mp4")).count == 2
+    with pytest.raises(UserError, match="would overwrite"):
+        copy("~/a.mp4", tmp_path / "a.mp4")
