@@ -117,10 +117,9 @@ def summarise(
 
 def holm(p: ArrayLike) -> np.ndarray:
     """Holm's adjusted p-values: the smallest of m is multiplied by m, the next by m - 1, and so on."""
-    raw = np.asarray(p, float)
-    rank = raw.argsort()
-    stepped = np.maximum.accumulate(raw[rank] * np.arange(len(raw), 0, -1))
-    return stepped.clip(max=1)[rank.argsort()]
+    from statsmodels.stats.multitest import multipletests
+
+    return multipletests(np.asarray(p, float), method="holm")[1]
 
 
 @dataclass(frozen=True)
@@ -128,8 +127,8 @@ class MixedModel:
     """A fit of log error = condition's estimate + pair's intercept + noise.
 
     estimates   index: condition. `estimate` and `se` are in logs. `geometric_mean`, `low` and `high` are in
-                the error's own unit; the pairs' spread widens this interval, so it has pairs - 1 degrees
-                of freedom.
+                the error's own unit; the variance between pairs widens this interval, so it has
+                pairs - 1 degrees of freedom.
     contrasts   index: (condition, baseline), each condition against every earlier one. `difference` and
                 `se` are in logs; then `t`, `df`, `p`, `p_holm`; then `change_percent` of the geometric
                 mean, with `low_percent` and `high_percent`. The intervals are not adjusted.
@@ -147,9 +146,9 @@ def mixed_model(table: pd.DataFrame, order: Sequence[str] | None = None, level: 
     """The gaze paper's §5.1: mean(log(error)) ~ condition, with a random intercept for each pair, by REML.
 
     `value` must already be the mean over frames of the error's natural log. statsmodels offers only
-    z-tests, which are too bold for a dozen pairs, so the contrasts are t-tests with (pairs - 1) times
-    (conditions - 1) degrees of freedom, less one for each gap in the table. The paper names no adjustment
-    for making many contrasts: `p` is its test, and `p_holm` is adjusted over all of them.
+    z-tests, which give too many false positives with a dozen pairs, so the contrasts are t-tests with
+    (pairs - 1) times (conditions - 1) degrees of freedom, less one for each gap in the table. The paper names no
+    adjustment for multiple comparisons: `p` is its test, and `p_holm` is adjusted over all of them.
     """
     from scipy.stats import t
 
@@ -210,5 +209,5 @@ def _variances(y: np.ndarray, x: np.ndarray, pair: np.ndarray) -> tuple[float, f
         warnings.simplefilter("ignore")
         fit = MixedLM(y, x, groups=pair).fit(reml=True, method="powell")
     if not fit.converged:
-        raise UserError("The mixed model did not converge. Look for a wild value in the table.")
+        raise UserError("The mixed model did not converge. Look for an outlier in the table.")
     return float(fit.cov_re[0, 0]), float(fit.scale)

@@ -9,7 +9,6 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats as scipy_stats
 from statsmodels.regression.mixed_linear_model import MixedLM
-from statsmodels.stats.multitest import multipletests
 
 from minifs import UserError
 from minifs.stats import holm, mean_interval, mixed_model, rate_interval, summarise, verdict
@@ -39,7 +38,7 @@ def test_mean_interval_by_hand_and_by_scipy():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("values, mean", [([4], 4), ([], np.nan), ([1, np.nan], np.nan), ([1, np.inf], np.inf)])
-def test_mean_interval_without_a_spread(values, mean):
+def test_mean_interval_without_a_standard_deviation(values, mean):
     assert mean_interval(values) == pytest.approx((mean, np.nan, np.nan), nan_ok=True)
 
 
@@ -85,9 +84,10 @@ def test_a_verdict_needs_a_claim(claim):
         verdict(1, 2, 12, **claim)
 
 
-def test_holm_agrees_with_statsmodels():
-    p = np.random.default_rng(0).random(10) ** 3
-    assert holm(p) == pytest.approx(multipletests(p, method="holm")[1])
+def test_holm_by_hand():
+    # In rising order: 4 × 0.01, 3 × 0.03, then 2 × 0.04, which may not fall below the one before, and 1 × 0.6.
+    assert holm([0.04, 0.6, 0.01, 0.03]) == pytest.approx([0.09, 0.6, 0.04, 0.09])
+    assert holm([0.7, 0.6]) == pytest.approx([1, 1])
 
 
 def test_summaries_count_pairs_not_rows():
@@ -142,7 +142,8 @@ def test_planted_effects_are_recovered():
     assert model.estimates.low["dfl"] < 6 < model.estimates.high["dfl"]
 
 
-def test_false_positives_come_at_the_stated_rate():
+def test_false_positives_come_at_the_stated_rate(monkeypatch):
+    monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels collects garbage in each of Holm's adjustments
     # So few pairs that z-tests would cry wolf about 10% of the time.
     fits = [mixed_model(tidy(simulate(seed, pairs=3))).contrasts for seed in range(150)]
     assert 0.03 < np.mean([fit.p < 0.05 for fit in fits]) < 0.07

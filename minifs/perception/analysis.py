@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.stats.proportion import power_proportions_2indep, proportion_confint
 
 from minifs import UserError
 from minifs.perception.design import ADJECTIVES, ATTRIBUTES, OPINIONS, REAL
@@ -50,9 +51,8 @@ def wilcoxon(a: pd.Series, b: pd.Series) -> float:
 def shares(table: pd.DataFrame, measure: str) -> pd.DataFrame:
     """Fig. 7: the per cent of ones in each condition, with the paper's 95% Wald interval."""
     counts = _conditions(table.dropna(subset=measure))[measure].agg(count="sum", of="size").astype(int)
-    share = counts["count"] / counts["of"]
-    half = 1.96 * np.sqrt(share * (1 - share) / counts["of"])
-    return counts.assign(percent=100 * share, low=100 * (share - half).clip(0), high=100 * (share + half).clip(upper=1))
+    low, high = proportion_confint(counts["count"], counts["of"], method="normal")
+    return counts.assign(percent=100 * counts["count"] / counts["of"], low=100 * low, high=100 * high)
 
 
 def compare(table: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -127,9 +127,7 @@ def power(a: float, b: float, ratings: float, alpha: float = 0.05) -> float:
     """
     if not (0 < a < 1 and 0 < b < 1 and 0 < alpha < 1 and ratings > 0):
         raise UserError("Shares and alpha lie between 0 and 1, such as 0.71, and there must be some ratings.")
-    needed = stats.norm.isf(alpha / 2) * math.sqrt((a + b) * (1 - (a + b) / 2))
-    shift, spread = abs(a - b) * math.sqrt(ratings), math.sqrt(a * (1 - a) + b * (1 - b))
-    return float(stats.norm.cdf((shift - needed) / spread) + stats.norm.cdf((-shift - needed) / spread))
+    return float(power_proportions_2indep(a - b, b, ratings, alpha=alpha).power)
 
 
 def viewers_needed(a: float, b: float, each: float, target: float = 0.8, alpha: float = 0.05) -> int:
