@@ -1,9 +1,8 @@
-"""The lessons' widgets in JupyterLab, and the survey's page, driven in Chromium."""
+"""The lessons' widgets in JupyterLab, driven in Chromium."""
 
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -11,10 +10,10 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from browsers import CHROMIUM
 from playwright.sync_api import expect, sync_playwright
 
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PATIENCE_MS = 300_000
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="install Chromium, and put it on the PATH")]
 expect.set_options(timeout=PATIENCE_MS)
@@ -68,7 +67,7 @@ def test_a_slider_redraws_the_face(page, run_lesson):
     assert picture.screenshot() != before
 
 
-def test_the_rater_saves_what_is_clicked(page, run_lesson, tmp_path):
+def test_the_rater_records_what_is_clicked_and_saves_no_practice(page, run_lesson, tmp_path):
     run_lesson("11_uncanniness", until="Rater(")
     page.get_by_role("button", name="I agree").click()
     page.get_by_role("button", name="Next", exact=True).click()
@@ -82,7 +81,7 @@ def test_the_rater_saves_what_is_clicked(page, run_lesson, tmp_path):
             page.locator(".widget-toggle-buttons").nth(scale).get_by_role("button", name=str(n)).click()
         page.get_by_role("button", name="Next", exact=True).click()
     expect(page.locator("video")).to_have_count(0)
-    (file,) = tmp_path.glob("runs/*/survey/answers/*.json")
-    answers = json.loads(file.read_bytes())
+    answers = json.loads(page.get_by_text("A viewer's file would hold this").inner_text().partition(": ")[2])
+    assert len(list(tmp_path.glob("runs/*/survey/codebook.toml"))) == 1 and not list(tmp_path.rglob("answers-*"))
     said = [(rating["fake"], rating["attributes"], rating["weird"]) for rating in answers["ratings"].values()]
     assert answers["finished"] and said == [(100, ["eyes"], n) for n in (1, 2, 3)]

@@ -1,26 +1,20 @@
-"""The design of a survey, its stimuli and its widget, and the statistics against the gaze paper and other libraries."""
+"""The design of a survey, its widget, and the statistics against the gaze paper and cases worked by hand."""
 
-import json
-import re
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
-from statsmodels.stats.proportion import power_proportions_2indep
 
 from minifs import UserError
-from minifs.avatars import Scene, portraits
-from minifs.geometry import to_uint8
-from minifs.media.images import read_image, write_image
-from minifs.media.marks import caption, is_marked
-from minifs.media.video import Frame, Video, rewrite_video, write_video
-from minifs.perception import analysis, read_codebook, read_ratings, read_survey
+from minifs.media.images import write_image
+from minifs.media.video import write_video
+from minifs.perception import analysis, read_ratings, read_survey
 from minifs.perception.analysis import PAPER_EYES, PAPER_JUDGED_FAKE, from_counts
 from minifs.perception.answers import pool, tabulate
 from minifs.perception.design import ADJECTIVES, Codebook
 from minifs.perception.simulation import Effect, simulate
-from minifs.perception.stimuli import has_caption, make_survey, write_middle
+from minifs.perception.stimuli import make_survey
 from minifs.perception.widget import Rater
 
 
@@ -64,10 +58,10 @@ def test_the_tables_of_a_case_worked_by_hand():
     assert analysis.compare(table, "uncanniness")["p_viewers"].iloc[1] == pytest.approx(2 / 2**6)
 
 
-def test_power_agrees_with_statsmodels():
-    rng = np.random.default_rng(0)
-    for (a, b), n in zip(rng.uniform(0.1, 0.9, (10, 2)), rng.integers(20, 500, 10), strict=True):
-        assert analysis.power(a, b, n) == pytest.approx(power_proportions_2indep(a - b, b, n).power)
+def test_power_agrees_with_a_case_worked_by_hand():
+    # z = (0.25 √n - 1.96 √(2 × 0.625 × 0.375)) / √(0.25 + 0.1875), which is 0.644 at n = 50 and 1.282 at 76.7.
+    assert analysis.power(0.5, 0.75, 50) == pytest.approx(0.740, abs=5e-4)
+    assert analysis.viewers_needed(0.75, 0.5, each=1, target=0.9) == 77
     needed = analysis.viewers_needed(0.71, 0.63, each=1.4)
     assert analysis.power(0.71, 0.63, 1.4 * (needed - 1)) < 0.8 <= analysis.power(0.71, 0.63, 1.4 * needed)
     with pytest.raises(UserError, match="No number of viewers"):
@@ -99,50 +93,15 @@ def test_any_design_shows_the_versions_of_a_scene_equally_often():
             assert list(Counter(seen).values()) == [len(groups) // size] * size
 
 
-def test_a_stimulus_is_the_middle_ten_seconds(tmp_path):
-    def levels(clip):
-        write_middle(clip, tmp_path / "cut.mp4")
-        return [round(frame.image.mean() / 10) for frame in Video(tmp_path / "cut.mp4")]
-
-    write_video(tmp_path / "a.mp4", (np.full((16, 16, 3), 10 * n, np.uint8) for n in range(20)), 1)
-    assert levels(tmp_path / "a.mp4") == list(range(5, 15))
-    video = Video(tmp_path / "a.mp4")
-    held = [Frame(f.image, f.time, f.duration * (3 if f.time == 8 else 1)) for f in video if f.time not in (9, 10)]
-    rewrite_video(tmp_path / "uneven.mp4", held, video)
-    assert levels(tmp_path / "uneven.mp4") == [5, 6, 7, 8, 8, 8, 11, 12, 13, 14]
-    write_video(tmp_path / "short.mp4", [frame.image for frame in video][:3], 1)
-    assert levels(tmp_path / "short.mp4") == [0, 1, 2]
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def face():
-    return to_uint8(portraits([Scene(3)], 160)[0].images)[0]
+    return np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
 
 
-@pytest.mark.parametrize("height", [160, 131])
-def test_a_caption_is_refused(tmp_path, face, height):
-    write_video(tmp_path / "a.mp4", [caption(face[:height])] * 2)
-    with pytest.raises(UserError, match="--no-label"):
-        make_survey({"a": {"x": tmp_path / "a.mp4"}}, tmp_path / "survey", face_size=None)
-    assert not has_caption(face[:height]) and not (tmp_path / "survey").exists()
-
-
-def test_a_survey_gives_nothing_away(tmp_path, face):
-    write_image(picture := tmp_path / "face.png", face, synthetic=False)
-    files, words = {"anna": {"real": picture}, "benoît": {"method-1": picture, "method-2": picture}}, '</script>"\n😀'
-    book = make_survey(files, tmp_path / "s", face_size=24, consent=words, references={"benoît": [picture] * 2})
-    assert read_codebook(tmp_path / "s/codebook.toml") == book
-    page = (tmp_path / "s/page/index.html").read_text("utf-8")
-    data = json.loads(re.search("const survey = (.*);", page)[1])
-    assert data["consent"] == words and page.count("</script>") == 1 and len(data["referenced"]) == 2
-    assert not re.search("anna|beno|method-", page + str([file.name for file in (tmp_path / "s/page").iterdir()]))
-    assert all(is_marked(tmp_path / "s/page" / name) for name in book.stimuli)
-
-    real, swap, _ = (read_image(tmp_path / "s/page" / name).astype(float) for name in book.stimuli)
-    sharpness = [np.square(np.diff(image[60:100, 60:100], axis=0)).mean() for image in (real, swap)]
-    assert sharpness[0] < 0.8 * sharpness[1] and (real[:, :15] == face[:, :15]).all() and (swap == face).all()
-    with pytest.raises(UserError, match="already holds a survey"):
-        make_survey(files, tmp_path / "s", face_size=None)
+def fill(rater, value):
+    for name, box in rater.inputs.items():
+        (box["eyes"] if name == "attributes" else box).value = True if name == "attributes" else value
+    rater.button.click()
 
 
 @pytest.mark.parametrize("study, scale", [("detection", "weird"), ("uncanniness", "weird"), ("opinion", "detail")])
@@ -157,10 +116,45 @@ def test_the_widget_saves_each_answer_at_once(tmp_path, face, study, scale):
     rater.button.click()
     assert "answer every question" in rater.note.value and not folder.exists()
     for value in 2, 5:
-        for name, box in rater.inputs.items():
-            (box["eyes"] if name == "attributes" else box).value = True if name == "attributes" else value
-        rater.button.click()
+        fill(rater, value)
         assert read_survey(folder).attrs["dropped"] == ({"unfinished": 1} if value == 2 else {})
     ratings = read_ratings(folder, book)
     assert ratings.set_index("stimulus")[scale].equals(pd.Series([2.0, 5.0], rater.order))
     assert "Thank you" in rater.children[0].value
+
+
+@pytest.fixture
+def survey(tmp_path, face):
+    write_image(picture := tmp_path / "a.png", face)
+    make_survey({"a": {"real": picture}, "b": {"x": picture}}, tmp_path / "s", face_size=None)
+    return tmp_path / "s"
+
+
+def test_practice_in_the_widget_is_never_saved(survey):
+    rater = Rater(survey, practice=True)
+    rater.button.click()
+    fill(rater, 2), fill(rater, 3)
+    assert rater.answers.finished and not list(survey.rglob("answers*"))
+
+
+def test_the_widget_asks_who_is_there_after_a_pause(survey):
+    rater = Rater(survey)
+    rater.button.click()
+    fill(rater, 2)
+    rater.shown_at -= 121
+    fill(rater, 3)
+    assert rater.other in rater.children and len(rater.answers.ratings) == 1
+    rater.other.click()
+    assert rater.children[0].value.count("Taking part is up to you") == 1
+    rater.button.click()
+    fill(rater, 4)
+    rater.stop.click(), rater.same.click()
+    fill(rater, 5)
+    ratings = read_ratings(survey / "answers", rater.book)
+    assert ratings["weird"].tolist() == [4, 5] and ratings.attrs["dropped"] == {"unfinished": 1}
+
+    quitter = Rater(survey)
+    quitter.button.click()
+    fill(quitter, 6)
+    quitter.stop.click(), quitter.erase.click()
+    assert len(list((survey / "answers").glob("*.json"))) == 2

@@ -1,7 +1,10 @@
 """Reading answers, from Qualtrics and from our own files, and the command that reports them."""
 
 import csv
+import io
 import json
+import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,6 +14,7 @@ from minifs import UserError
 from minifs.perception import analyse, design, qualtrics, read_codebook, read_ratings, read_survey
 from minifs.perception.analysis import PAPER_EYES
 from minifs.perception.answers import Answers, Rating
+from minifs.perception.report import describe
 from minifs.perception.simulation import Effect, simulate
 
 BOOK = """
@@ -118,6 +122,7 @@ def test_an_answer_that_the_codebook_lacks_names_its_row_and_column(file, codebo
         ('"ben"', '"a;=1"', "stimuli.2.scene: a name"),
         ("weird =", "wierd =", "Did you mean 'weird'"),
         ('survey = "abc"', "format = 2", "reads only format 1"),
+        ('survey = "abc"', 'format = "1"', "it is '1', but must be the number 1, without quotes"),
         ("missing", "mising", "mising: Extra inputs"),
         ('"mouth"', '"lips"', "gives 'lips' as an answer"),
         ("{}_Q3_1", "RecipientLastName", "has 0 such columns"),
@@ -137,6 +142,8 @@ def test_a_broken_export_is_explained(file, book):
     cases |= {whole.replace(b'"1,2,3"', b"1,2,3"): "row 4: there are more cells"}
     cases |= {whole[:-7]: "row 4: it is cut short", whole.replace(b"80", b"\xe4"): "column 2_Q1_1: this is not UTF-8"}
     cases |= {whole.replace(b"\n0,1,", b"\n77,1,"): "row 4, column Status"}
+    for stray in b"Exported by Anna\r\n", b"Total,1", b",,,,,45\r\n":
+        cases |= {whole + stray: "row 5, column Status: this row, .* is not a response"}
     cases |= {whole.replace(b"\n0,1,", b"\n8,1,"): "no usable ratings. Responses left out: 1 spam"}
     for content, message in cases.items():
         file.write_bytes(content)
@@ -229,6 +236,59 @@ def test_every_output_of_a_simulation_says_so(tmp_path, file, codebook, book, mo
     assert analyse(tmp_path / "answers", codebook, tmp_path / "out")["simulated"]
     assert len(titles) == 3 and all("SIMULATED" in title for title in titles)
     assert [pd.read_csv(path)["simulated"].all() for path in (tmp_path / "out").glob("*.csv")] == [True] * 9
-    with pytest.raises(UserError, match="from other answers"):  # real answers, which would leave its histogram behind
+    (tmp_path / "out/uncanniness.png").write_text("mine")
+    with pytest.raises(UserError, match="uncanniness.png already exists"):
         analyse(export(file, [("0", "1", GOOD)]), codebook, tmp_path / "out")
-    assert "SIMULATED" not in titles[-1]
+    (tmp_path / "out/uncanniness.png").unlink()
+    result = analyse(file, codebook, tmp_path / "out")  # real answers, which leave none of the simulation's tables
+    assert "SIMULATED" not in titles[-1] and "tests_uncanniness.csv" not in result["files"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == result["files"]
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def test_every_hand_in_is_read_or_named(tmp_path, codebook, book, capsys):
+    a, b, c, d, e = (
+        Answers(survey="abc", finished=True, ratings={"1": Rating(fake=n)}).model_dump_json() for n in range(5)
+    )
+    site = {"anna/answers.json": c, "__MACOSX/._answers.json": "\0", "ben.zip": zipped({"a.json": d}), "cy.pdf": "%PDF"}
+    files = {
+        "a.json.txt": a.encode("utf-8-sig"),
+        "mine": b.encode(),
+        "site.ZIP": zipped(site),
+        "e.txt": e.encode("utf-16"),
+    }
+    files |= {"answers.json.rtf": b"{\\rtf1 hello}", "empty.zip": zipped({}), "nothing.txt": b""}
+    (folder := tmp_path / "in").mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    (folder / "link").symlink_to(tmp_path)
+    result = analyse(folder, codebook, tmp_path / "out")
+    names = [Path(message.split(" is ")[0]).name for message in result["skipped"]]
+    assert result["viewers"] == 5 and names == ["answers.json.rtf", "empty.zip", "link", "nothing.txt", "cy.pdf"]
+    assert "files skipped: 5" in describe(result) and capsys.readouterr().err.count("Skipped: ") == 5
+    assert [sorted(read_ratings(folder / name, book)["fake"]) for name in ("a.json.txt", "site.ZIP")] == [[0], [2, 3]]
+    for content, message in (files["site.ZIP"][:-30], "is damaged"), (zipped({"a.json": " " * 20_000_001}), "20 MB"):
+        (folder / "site.ZIP").write_bytes(content)
+        with pytest.raises(UserError, match=message):
+            read_survey(folder)
+
+
+def test_a_survey_stored_by_an_earlier_release_opens(tmp_path):
+    """The files were written by minifs 0.2.0. Viewer n gave real, dfl and gaze 10, 90 and 60, each plus n."""
+    stored = Path(__file__).parent / "data" / "survey-0.2"
+    book = read_codebook(stored / "codebook.toml")
+    for file in (stored / "answers").glob("*.json"):
+        answers = json.loads(file.read_bytes())
+        assert set(answers["ratings"]) == set(book.groups()[answers["group"]])
+    sliders = read_ratings(stored / "answers", book).groupby("condition", observed=True)["fake"].mean()
+    assert sliders.to_dict() == {"dfl": 91.5, "gaze": 61.5, "real": 11.5}
+    (tmp_path / "book.toml").write_text((stored / "codebook.toml").read_text().replace('"real"', '"Real"'))
+    for codebook in stored / "codebook.toml", tmp_path / "book.toml":
+        row = analyse(stored / "answers", codebook, tmp_path / "out")["table1"][-1]
+        assert [row[name] for name in ("viewers", "real_mean", "swap_mean")] == [2, 1.5, 5.5]

@@ -1,7 +1,6 @@
 """One viewer's answers as a file, and a folder of such files as one table."""
 
 import json
-import os
 import secrets
 from collections import Counter
 from collections.abc import Iterable
@@ -12,9 +11,9 @@ import pandas as pd
 from pydantic import Field, create_model
 
 from minifs import UserError
-from minifs.files import whole
-from minifs.media.files import CLUTTER
-from minifs.perception.design import ATTRIBUTES, MOST_BYTES, MOST_VIEWERS, RANGES, Codebook, Strict, checked, read_small
+from minifs.files import user_path, write_file
+from minifs.perception.design import ATTRIBUTES, RANGES, Codebook, Strict, checked
+from minifs.perception.hand_ins import hand_ins
 
 FIELDS: dict[str, Any] = {
     name: (Annotated[int, Field(ge=low, le=high)] | None, None) for name, (low, high) in RANGES.items()
@@ -34,22 +33,24 @@ class Answers(Strict):
     simulated: bool = False
     ratings: dict[str, Rating] = {}  # by stimulus, in the order seen
 
+    def file(self, folder: str | Path) -> Path:
+        return user_path(folder) / f"answers-{self.viewer}.json"
+
     def save(self, folder: str | Path) -> None:
-        with whole(Path(folder, f"answers-{self.viewer}.json")) as draft:
-            draft.write_text(self.model_dump_json(exclude_none=True, indent=1), encoding="utf-8")
+        write_file(self.file(folder), self.model_dump_json(exclude_none=True, indent=1).encode())
 
 
-def read_answers(path: Path) -> tuple[list[Answers], Counter[str]]:
-    """The finished answers in a file, or in a folder and its subfolders, and a count of those left out."""
-    found = sorted(path.rglob("*.[jJ][sS][oO][nN]")) if os.path.isdir(path) else [path]
-    files = [file for file in found if not any(part.startswith(CLUTTER) for part in file.relative_to(path).parts)]
-    if not files:
-        raise UserError(f"{path} holds no answers. They are files named answers-<code>.json.")
-    if len(files) > MOST_VIEWERS or sum(file.stat().st_size for file in files if file.is_file()) > MOST_BYTES:
-        raise UserError(f"{path} is over the limit for a survey: {MOST_VIEWERS:,} files, {MOST_BYTES // 10**6} MB.")
+def read_answers(path: Path) -> tuple[list[Answers], dict[str, Any]]:
+    """The finished answers in a file, a zip or a folder, and an account of the rest.
+
+    In that account, `dropped` counts the answers left out, by reason, and `skipped` names the files that hold none.
+    """
+    skipped: list[str] = []
+    files: list[str] = []
     latest: dict[str, Answers] = {}
-    for file in files:
-        new = checked(Answers, f"{file} is not a file of answers", lambda: json.loads(read_small(file)))  # noqa: B023
+    for file, data in hand_ins(path, skipped):
+        files.append(file)
+        new = checked(Answers, f"{file} is not a file of answers", lambda: json.loads(data))  # noqa: B023
         if not {"format", "viewer"} <= new.model_fields_set:
             raise UserError(f"{file} is not a file of answers: it lacks the format or the viewer.")
         first = next(iter(latest.values()), new)
@@ -61,8 +62,12 @@ def read_answers(path: Path) -> tuple[list[Answers], Counter[str]]:
         if any(old.ratings.get(name, rating) != rating for name, rating in new.ratings.items()):
             raise UserError(f"{file} disagrees with another file of viewer {new.viewer}. Remove the edited one.")
         latest[new.viewer] = max(old, new, key=lambda answers: (answers.finished, len(answers.ratings)))
+    if not files:
+        hint = " If it is a Qualtrics export, give the CSV file in it." * bool(skipped)
+        raise UserError(f"{path} holds no answers, which are files named answers-<code>.json.{hint}")
     finished = [answers for _, answers in sorted(latest.items()) if answers.finished]
-    return finished, +Counter(repeated=len(files) - len(latest), unfinished=len(latest) - len(finished))
+    dropped = +Counter(repeated=len(files) - len(latest), unfinished=len(latest) - len(finished))
+    return finished, {"dropped": dict(dropped), "skipped": skipped}
 
 
 def pool(viewers: Iterable[Answers], book: Codebook) -> pd.DataFrame:

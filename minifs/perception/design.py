@@ -14,7 +14,8 @@ from minifs.files import check_input
 from minifs.settings import check_name
 
 MOST_BYTES, MOST_VIEWERS, MOST_STIMULI, MOST_CONDITIONS = 20_000_000, 10_000, 1_000, 30
-REAL = "real"  # the condition that is no swap
+REAL = "real"  # the control: the condition that is no swap
+IDLE_SECONDS = 120  # after so long without input, someone else may be at the computer
 
 ATTRIBUTES = {"hair": "Forehead/hair", "eyes": "Eyes", "eyebrows": "Eyebrows", "nose": "Nose", "mouth": "Mouth"}
 ATTRIBUTES |= {"cheeks": "Cheeks", "jaw": "Chin/jaw", "other": "Other", "none": "None"}
@@ -63,6 +64,11 @@ class Stimulus(Strict):
     condition: Name
     columns: dict[str, str] = {}  # its own, where the codebook's pattern does not fit
 
+    @field_validator("condition")
+    @classmethod
+    def _real_in_any_case(cls, condition: str) -> str:
+        return REAL if condition.strip().casefold() == REAL else condition
+
 
 class Codebook(Strict):
     format: Literal[1] = 1
@@ -88,12 +94,17 @@ class Codebook(Strict):
     def groups(self) -> list[list[str]]:
         """The stimuli that each group of viewers sees: a Latin square, so each scene once, and each version in turn.
 
-        A scene with one version is seen by all. For opinions, everyone sees everything.
+        A scene with one version is seen by all, and the copies of a version take turns. For opinions, everyone sees
+        everything.
         """
         if self.study == "opinion":
             return [list(self.stimuli)]
+        turns, copies = {}, Counter[tuple[str, str]]()
+        for name, stimulus in self.stimuli.items():
+            copies[stimulus.scene, stimulus.condition] += 1
+            turns[name] = copies[stimulus.scene, stimulus.condition], stimulus.condition
         scenes: dict[str, list[str]] = {}
-        for name in sorted(self.stimuli, key=lambda name: self.stimuli[name].condition):
+        for name in sorted(turns, key=turns.__getitem__):
             scenes.setdefault(self.stimuli[name].scene, []).append(name)
         rows, alike = [], Counter[tuple[str, ...]]()
         for scene in dict.fromkeys(stimulus.scene for stimulus in self.stimuli.values()):
@@ -110,9 +121,9 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_small(path: str | Path) -> bytes:
-    if check_input(path).stat().st_size > MOST_BYTES:
+    if (path := check_input(path)).stat().st_size > MOST_BYTES:
         raise UserError(f"{path} is over the limit of {MOST_BYTES // 10**6} MB for a survey.")
-    return Path(path).read_bytes()
+    return path.read_bytes()
 
 
 def checked(model: type[Model], what: str, load: Callable[[], Any]) -> Model:
@@ -123,7 +134,9 @@ def checked(model: type[Model], what: str, load: Callable[[], Any]) -> Model:
         first = error.errors()[0]
         place, why = ".".join(map(str, first["loc"])) or "its content", first["msg"].removeprefix("Value error, ")
         if place == "format" and first["type"] == "literal_error":
-            why = "this minifs reads only format 1. A later format needs a later minifs"
+            why = f"it is {first['input']!r:.40}, but must be the number 1, without quotes"
+            if isinstance(first["input"], int) and first["input"] > 1:
+                why = "this minifs reads only format 1. A later format needs a later minifs"
         elif first["type"] == "string_pattern_mismatch" and place != "viewer":
             why = "a name starts with a letter or a digit, and may also hold spaces and _ + - . > / ( ) '"
         raise UserError(f"{what}: {place[:200]}: {why}.") from error

@@ -65,6 +65,9 @@ def read_export(path: Path) -> pd.DataFrame:
         for n, known in flags:
             if code(cells[n]) not in known:
                 problem = f"{cells[n][:60]!r} is not known. Export with numeric values."
+                if rows or dropped or not cells[n]:  # other rows were understood, so the export's form is right
+                    start = next(filter(None, cells))[:60]
+                    problem = f"this row, which starts with {start!r}, is not a response. Delete it, or export again."
                 raise UserError(f"{path}, row {row}, column {header[n]}: {problem}")
         if reasons := [reason for n, known in flags if (reason := known[code(cells[n])])]:
             dropped[reasons[0]] += 1

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from minifs import UserError
+from minifs.files import user_path
 from minifs.media.outputs import output_folder
 from minifs.perception import analysis
 from minifs.perception.answers import pool, read_answers
@@ -26,36 +27,37 @@ MEASURES = {"judged_fake": "judged to be a swap", "eyes_if_fake": "eyes ticked, 
 
 
 def _is_ours(path: Path) -> bool:
-    return os.path.isdir(path) or path.suffix.lower() == ".json"
+    return os.path.isdir(path) or path.suffix.lower() in (".json", ".zip") or path.stem.lower().endswith(".json")
 
 
 def read_survey(path: str | Path) -> pd.DataFrame:
     """A row for each usable response in a Qualtrics export or a folder of answers, and a column for each question.
 
     Nothing that Qualtrics records about the person is kept. `.attrs["dropped"]` counts the responses left out.
+    Of a folder, `.attrs["skipped"]` names the files that hold no answers.
     """
-    if not _is_ours(path := Path(path)):
+    if not _is_ours(path := user_path(path)):
         return read_export(path)
-    viewers, dropped = read_answers(path)
+    viewers, left_out = read_answers(path)
     table = pd.json_normalize([answers.model_dump(exclude_none=True) for answers in viewers])
-    table.attrs["dropped"] = dict(dropped)
+    table.attrs = left_out
     return table.rename(columns=lambda name: name.removeprefix("ratings."))
 
 
 def read_ratings(path: str | Path, book: Codebook) -> pd.DataFrame:
     """A row for each viewer and stimulus, with its condition, its answers and its scores."""
-    if _is_ours(path := Path(path)):
-        viewers, dropped = read_answers(path)
+    if _is_ours(path := user_path(path)):
+        viewers, left_out = read_answers(path)
         ratings = pool(viewers, book)
     else:
         export = read_export(path)
-        dropped = export.attrs["dropped"]
+        left_out = export.attrs | {"skipped": []}
         ratings = decode(export, book, path)
     if ratings.empty:
-        left_out = ", ".join(f"{count} {reason}" for reason, count in dropped.items()) or "none"
-        raise UserError(f"{path} holds no usable ratings. Responses left out: {left_out}.")
+        counts = ", ".join(f"{count} {reason}" for reason, count in left_out["dropped"].items()) or "none"
+        raise UserError(f"{path} holds no usable ratings. Responses left out: {counts}.")
     ratings = analysis.scored(ratings)
-    ratings.attrs["dropped"] = dict(dropped)
+    ratings.attrs = left_out
     return ratings
 
 
@@ -95,15 +97,16 @@ def analyse(export: str | Path, codebook: str | Path, out: str | Path, overwrite
     """Write every table and figure that the answers allow. Returns the counts, the tables and the files' names."""
     ratings = read_ratings(export, read_codebook(codebook))
     result: dict[str, Any] = {"viewers": ratings["viewer"].nunique(), "ratings": len(ratings)}
-    result |= {"dropped": ratings.attrs.pop("dropped"), "ties": int((ratings["fake"] == 50).sum())}
+    result |= {name: ratings.attrs.pop(name) for name in ("dropped", "skipped")}
+    result["ties"] = int((ratings["fake"] == 50).sum())
     result["simulated"] = simulated = bool(ratings["simulated"].any())
     tables = {"table1": analysis.table1(ratings), "table2": analysis.table2(ratings)}
     tables |= {"table3": analysis.table3(ratings), "opinions": analysis.opinions(ratings)}
     tables |= {measure: analysis.shares(ratings, measure) for measure in MEASURES}
     tables |= {f"tests_{measure}": analysis.compare(ratings, measure) for measure in [*MEASURES, "uncanniness"]}
-    possible = {f"{name}.csv" for name in tables} | {f"{name}.png" for name in [*MEASURES, "uncanniness"]}
+    possible = [f"{name}.csv" for name in ["ratings", *tables]] + [f"{name}.png" for name in [*MEASURES, "uncanniness"]]
     tables = {name: table.reset_index().assign(simulated=simulated) for name, table in tables.items() if len(table)}
-    with output_folder(out, [export, codebook], overwrite) as draft:
+    with output_folder(out, [export, codebook], overwrite, names=possible) as draft:
         for name, table in (tables | {"ratings": ratings.dropna(axis=1, how="all")}).items():
             table.to_csv(draft / f"{name}.csv", index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")
         figures: dict[str, Any] = {name: plot_shares(ratings, name).figure for name in MEASURES if name in tables}
@@ -112,8 +115,6 @@ def analyse(export: str | Path, codebook: str | Path, out: str | Path, overwrite
         for name, figure in figures.items():
             save_figure(figure, draft / f"{name}.png")
         result["files"] = sorted(file.name for file in draft.iterdir())
-        if stale := sorted(name for name in possible - set(result["files"]) if os.path.isfile(Path(out, name))):
-            raise UserError(f"{out} has a {stale[0]} from other answers, which would stay. Choose another folder.")
     return result | {name: json.loads(t.to_json(orient="records", double_precision=15)) for name, t in tables.items()}
 
 
@@ -122,6 +123,7 @@ def describe(result: dict[str, Any]) -> str:
     lines = [SIMULATED] * result["simulated"]
     counts = {name: result[name] for name in ("viewers", "ratings", "ties")}
     counts |= {f"left out as {reason}": count for reason, count in result["dropped"].items()}
+    counts |= {"files skipped": len(result["skipped"])} if result["skipped"] else {}
     lines += [", ".join(f"{name}: {count}" for name, count in counts.items())]
     for measure, words in MEASURES.items():
         lines += [f"{row['condition']}: {words}: {row['count']} of {row['of']}" for row in result.get(measure, [])]

@@ -1,9 +1,13 @@
 """Make a survey: stimuli that give nothing away, the page that shows them, and the codebook."""
 
 import json
+import os
+import re
 import secrets
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +16,28 @@ import numpy as np
 from torch import Tensor
 
 from minifs import UserError
-from minifs.files import progress_bar
+from minifs.files import is_vacant, progress_bar, user_path
 from minifs.geometry import Faces, face_mask
 from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
 from minifs.media.outputs import output_folder
-from minifs.media.video import Video, is_video, read_frames, write_video
-from minifs.perception.design import CONSENT, DEBRIEF, QUESTIONS, REAL, STUDIES, Codebook, checked
+from minifs.media.video import is_video, read_frames
+from minifs.perception.alike import Format, common_format, padded, write_stimulus
+from minifs.perception.design import (
+    CONSENT,
+    DEBRIEF,
+    IDLE_SECONDS,
+    MOST_STIMULI,
+    QUESTIONS,
+    REAL,
+    STUDIES,
+    Codebook,
+    checked,
+)
 from minifs.swap import NoSwap, swap_file
+
+ROLES = ("source", "target")
+LIKE_A_CONTROL = re.compile(r"\b(reals?|control|original|genuine|authentic|untouched|unaltered)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -40,17 +58,6 @@ def has_caption(image: np.ndarray) -> bool:
     return any(grey.std() > 0 and np.corrcoef(grey, ink[corner].ravel())[0, 1] > 0.8 for grey in greys)
 
 
-def write_middle(clip: str | Path, out: Path, seconds: float | None = 10) -> None:
-    """The middle of a clip (§3.1), silent and at a steady rate. A shorter clip, or None, gives all of it."""
-    video = Video(clip)
-    starts, lengths = np.array([(frame.time, frame.duration) for frame in video], float).T
-    whole = starts[-1] + lengths[-1] - starts[0]
-    kept, fps = min(seconds or whole, whole), float(video.fps)
-    ticks = starts[0] + (whole - kept) / 2 + (np.arange(max(round(kept * fps), 1)) + 0.25) / fps
-    repeats = np.bincount(starts.searchsorted(ticks) - 1)
-    write_video(out, (frame.image for n, frame in zip(repeats, video, strict=False) for _ in range(n)), video.fps)
-
-
 def make_survey(
     files: Mapping[str, Mapping[str, str | Path]],
     out: str | Path,
@@ -68,40 +75,99 @@ def make_survey(
     the swappers' size; None leaves them as they are.
     `references[scene]` is a picture of the source and one of the target, to show beside that scene.
     """
-    if Path(out, "codebook.toml").exists():
-        raise UserError(f"{out} already holds a survey, whose answers would lose their key. Choose another folder.")
+    out, references = user_path(out), references or {}
+    _check_unused(out)
     if (seconds is not None and not seconds > 0) or (face_size is not None and not 16 <= face_size <= 2048):
         raise UserError("`seconds` must be above 0, and `face_size` from 16 to 2048. Either may be None.")
-    stimuli = {
-        secrets.token_hex(6) + (".mp4" if is_video(path) else ".png"): {"scene": scene, "condition": condition}
-        for scene, versions in files.items()
-        for condition, path in versions.items()
-    }
     head = {"format": 1, "survey": secrets.token_hex(8), "study": study, "consent": consent, "debrief": debrief}
+    given = [({"scene": s, "condition": c}, user_path(path)) for s in files for c, path in files[s].items()]
+    stimuli = {str(n): stimulus for n, (stimulus, _) in enumerate(given, 1)}
     book = checked(Codebook, "The survey cannot be made", lambda: head | {"stimuli": stimuli})
-    paths = {name: Path(files[stimulus.scene][stimulus.condition]) for name, stimulus in book.stimuli.items()}
-    if any(scene not in files or len(pair) != 2 for scene, pair in (references or {}).items()):
-        raise UserError("`references` takes two pictures, the source and the target, for scenes that `files` has.")
+    paths = {stimulus: path for stimulus, (_, path) in zip(_versions(book), given, strict=True)}
+    if len(paths) < len(given):
+        raise UserError(f'A scene has two conditions named "{REAL}". Capitals make no difference to that name.')
+    batches = _batches(paths, face_size, references)
     for path in paths.values():
         if has_caption(next(read_frames(path)[0])):
             raise UserError(f"{path} has a caption that gives the answer away. Swap it again with --no-label.")
-    with output_folder(out, paths.values()) as draft, tempfile.TemporaryDirectory() as scratch:
-        for name in progress_bar(sorted(paths), len(paths), out):  # so that the files' times say nothing either
-            path, stimulus, place = paths[name], book.stimuli[name], draft / "page" / name
-            if stimulus.condition == REAL and face_size:
-                path = Path(swap_file(path, OwnFace(face_size), Path(scratch, name), label=False).out)
-            if is_video(path):
-                write_middle(path, place, seconds)
-            else:
-                write_image(place, read_image(path))
-            for role, picture in zip(("source", "target"), (references or {}).get(stimulus.scene, ()), strict=False):
-                write_image(place.with_suffix(f".{role}.png"), read_image(picture), synthetic=False)
+    forms: dict[str, Format] = {}
+    for scenes in batches:
+        forms |= dict.fromkeys(scenes, common_format([p for (s, _), p in paths.items() if s in scenes], seconds))
+    book = _with_copies(book, forms)
+
+    inputs = [*paths.values(), *(picture for pair in references.values() for picture in pair)]
+    with output_folder(out, inputs) as draft, tempfile.TemporaryDirectory() as folder:
+        scratch, dither = Path(folder), len(book.stimuli) > len(paths)  # no two copies may have the same pixels
+        for (scene, condition), path in progress_bar(paths.items(), len(paths), out):
+            if condition == REAL and face_size:
+                softened = scratch / ("real.mp4" if is_video(path) else "real.png")
+                path = Path(swap_file(path, OwnFace(face_size), softened, label=False, tracks="all").out)
+            batch = scratch / str(next(n for n, scenes in enumerate(batches) if scene in scenes))
+            for name, version in zip(book.stimuli, _versions(book), strict=True):
+                if version == (scene, condition):
+                    write_stimulus(path, place := batch / name, forms[scene], dither)
+                    for role, picture in zip(ROLES, references.get(scene, ()), strict=False):
+                        write_image(place.with_suffix(f".{role}.png"), read_image(picture), synthetic=False)
+        _publish(list(scratch.glob("*/*")), draft / "page")
         (draft / "page" / "index.html").write_text(_page(book, draft / "page"), encoding="utf-8")
         lines = [f"{key} = {_toml(value)}" for key, value in head.items()] + ["", "[stimuli]"]
         for name, stimulus in book.stimuli.items():
             lines += [f'"{name}" = {{ scene = {_toml(stimulus.scene)}, condition = {_toml(stimulus.condition)} }}']
         (draft / "codebook.toml").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        _check_unused(out)  # another call may have finished meanwhile
     return book
+
+
+def _check_unused(out: Path) -> None:
+    """Any part of a survey is enough to refuse, since its codebook may have been moved out of the viewers' reach."""
+    for part in "codebook.toml", "page", "answers":
+        if not is_vacant(out / part):
+            problem = f"{out} already holds a survey, or a {part} of its own, and answers may depend on it."
+            raise UserError(f"{problem} Choose another folder.")
+
+
+def _versions(book: Codebook) -> list[tuple[str, str]]:
+    return [(stimulus.scene, stimulus.condition) for stimulus in book.stimuli.values()]
+
+
+def _batches(
+    versions: Collection[tuple[str, str]], face_size: int | None, references: Mapping[str, Sequence[str | Path]]
+) -> list[list[str]]:
+    """The scenes that must share a format: all, unless each is as likely as any other to be shown as real."""
+    scenes = list(dict.fromkeys(scene for scene, _ in versions))
+    controls = [scene for scene, condition in versions if condition == REAL]
+    if any(scene not in scenes or len(pair) != 2 for scene, pair in references.items()):
+        raise UserError("`references` takes two pictures, the source and the target, for scenes that `files` has.")
+    if face_size and not controls and (names := [name for _, name in versions if LIKE_A_CONTROL.search(name)]):
+        raise UserError(f'If {names[0]!r} is the control, name it "{REAL}". If there is none, give face_size=None.')
+    if not controls or (len(controls) == len(scenes) and len(set(Counter(s for s, _ in versions).values())) == 1):
+        return [[scene] for scene in scenes]
+    if references and (bare := [scene for scene in scenes if scene not in references]):
+        raise UserError(f"Only some scenes have references, which could give the control away. Add them for {bare[0]}.")
+    return [scenes]
+
+
+def _with_copies(book: Codebook, forms: Mapping[str, Format]) -> Codebook:
+    """The codebook with random names. A version has a file for each group that sees it, so no file is in two lists."""
+    uses, stimuli = Counter(name for group in book.groups() for name in group), {}
+    if uses.total() > MOST_STIMULI:
+        problem = f"A file of each scene for each group makes {uses.total():,}, and the limit is {MOST_STIMULI:,}."
+        raise UserError(f"{problem} Use fewer scenes, or give them the same number of conditions.")
+    for name, stimulus in book.stimuli.items():
+        suffix = ".mp4" if forms[stimulus.scene].fps else ".png"
+        stimuli |= {secrets.token_hex(6) + suffix: stimulus for _ in range(uses[name])}
+    return book.model_copy(update={"stimuli": stimuli})
+
+
+def _publish(files: list[Path], page: Path) -> None:
+    """Copy the files in the order of their random names, with one time, and one size for each kind in a batch."""
+    sizes, now = Counter[tuple[object, ...]](), time.time()
+    for file in files:
+        sizes[file.parent, *file.suffixes] = max(sizes[file.parent, *file.suffixes], file.stat().st_size)
+    page.mkdir()
+    for file in sorted(files, key=lambda file: file.name):
+        (page / file.name).write_bytes(padded(file, sizes[file.parent, *file.suffixes]))
+        os.utime(page / file.name, (now, now))
 
 
 def _toml(value: Any) -> str:
@@ -109,8 +175,9 @@ def _toml(value: Any) -> str:
 
 
 def _page(book: Codebook, folder: Path) -> str:
-    """The page knows who sees which file, but no scene and no condition."""
+    """The page lists each group's files, but no scene and no condition."""
     data = book.model_dump(include={"format", "survey", "consent", "debrief"})
+    data["idle_seconds"] = IDLE_SECONDS
     data["groups"] = [sorted(group) for group in book.groups()]
     data["questions"] = {name: QUESTIONS[name] for name in STUDIES[book.study]}
     data["referenced"] = sorted(name for name in book.stimuli if (folder / name).with_suffix(".source.png").exists())

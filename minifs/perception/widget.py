@@ -2,20 +2,24 @@
 
 import html
 import random
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
 from minifs import UserError
+from minifs.files import user_path
 from minifs.perception.answers import Answers, Rating
-from minifs.perception.design import QUESTIONS, STUDIES, read_codebook
+from minifs.perception.design import IDLE_SECONDS, QUESTIONS, STUDIES, read_codebook
 
 QUESTIONS_SIDE = {"flex": "1 1 480px", "margin": "0 0 0 12px"}
 
 
 def _text(words: str) -> w.HTML:
-    style = "max-width: 42em; line-height: 1.4; margin: 0.4em 0 0; white-space: pre-line"
+    style = "max-width: 42em; line-height: 1.4; margin: 0.4em 0 0; white-space: pre-line; overflow-wrap: anywhere"
     return w.HTML(f"<p style='{style}'>{html.escape(words)}</p>")
 
 
@@ -23,27 +27,57 @@ class Rater(w.VBox):
     """Consent, each stimulus in a random order, then the debrief. Each rating is saved at once in `survey/answers`.
 
     Number the viewers 1, 2, 3 and so on: the `seat` picks the group, and is not stored.
+    With `practice`, the answers are shown at the end, and never saved.
     """
 
-    def __init__(self, survey: str | Path, seat: int = 1) -> None:
+    def __init__(self, survey: str | Path, seat: int = 1, *, practice: bool = False) -> None:
         super().__init__()
-        self.folder, self.book = Path(survey), read_codebook(Path(survey, "codebook.toml"))
-        groups = self.book.groups()
-        self.answers = Answers(survey=self.book.survey, group=(seat - 1) % len(groups))
-        self.order = random.sample(groups[self.answers.group], len(groups[self.answers.group]))
-        self.button, self.note = w.Button(description="I agree", button_style="primary"), w.Label()
-        self.inputs: dict[str, Any] = {}
-        self.children = [_text(self.book.consent), self.button, self.note]
-        self.button.on_click(self._next)
+        self.folder, self.seat, self.practice = user_path(survey), seat, practice
+        self.book = read_codebook(self.folder / "codebook.toml")
+        self.button, self.note = w.Button(button_style="primary"), w.Label()
+        self.stop = w.Button(description="Stop")
+        self.same, self.other, self.erase = (
+            w.Button(description=words, layout={"width": "16em"})
+            for words in ("I am the same viewer", "I am a new viewer", "Erase my answers")
+        )
+        actions = {self.button: self._next, self.same: self._resume, self.other: self._begin}
+        for button, action in (actions | {self.stop: self._pause, self.erase: self._erase}).items():
+            button.on_click(partial(self._act, action))
+        self._begin()
 
-    def _next(self, _: object) -> None:
+    def _act(self, action: Callable[[], None], _: object) -> None:
         try:
-            if self.inputs:
-                self._save()
             self.note.value = ""
-            self._show()
+            action()
         except (UserError, OSError) as error:
             self.note.value = str(error)  # a callback's traceback would go only to the log
+
+    def _begin(self) -> None:
+        groups = self.book.groups()
+        self.answers = Answers(survey=self.book.survey, group=(self.seat - 1) % len(groups))
+        self.order = random.sample(groups[self.answers.group], len(groups[self.answers.group]))
+        self.inputs: dict[str, Any] = {}
+        self.button.description = "I agree"
+        warning = [_text("This is practice. Your answers will not be saved or counted.")] * self.practice
+        self.children = [*warning, _text(self.book.consent), self.button, self.note]
+
+    def _next(self) -> None:
+        if self.inputs and time.time() - self.shown_at > IDLE_SECONDS:  # its viewer may have walked away
+            return self._pause()
+        if self.inputs:
+            self._save()
+        self._show()
+
+    def _pause(self) -> None:
+        words = "This survey is paused. Go on only if you are the viewer who began it."
+        self.children = [_text(words), self.same, self.other, self.erase, self.note]
+
+    def _resume(self) -> None:
+        self.children, self.shown_at = self.trial, time.time()
+
+    def _erase(self) -> None:
+        self.answers.file(self.folder / "answers").unlink(missing_ok=True)
+        self.children = [_text("Your answers are erased."), _text(self.book.debrief), self.other]
 
     def _save(self) -> None:
         said = {name: box.value for name, box in self.inputs.items() if name != "attributes"}
@@ -57,12 +91,14 @@ class Rater(w.VBox):
             raise UserError("Tick None only on its own.")
         ratings = self.answers.ratings | {self.order[len(self.answers.ratings)]: Rating(**said)}
         answers = self.answers.model_copy(update={"ratings": ratings, "finished": len(ratings) == len(self.order)})
-        answers.save(self.folder / "answers")
+        if not self.practice:
+            answers.save(self.folder / "answers")
         self.answers, self.inputs = answers, {}
 
     def _show(self) -> None:
         if self.answers.finished:
-            self.children = [_text(self.book.debrief)]
+            unsaved = f"A viewer's file would hold this: {self.answers.model_dump_json(exclude_none=True)}"
+            self.children = [_text(self.book.debrief), *[_text(unsaved)] * self.practice]
             return
         done = len(self.answers.ratings)
         file = self.folder / "page" / self.order[done]
@@ -75,8 +111,10 @@ class Rater(w.VBox):
         rows = [row for name in STUDIES[self.book.study] for row in self._ask(name, QUESTIONS[name])]
         title = w.Label(f"{done + 1} of {len(self.order)}. Look at all of it before you answer.")
         # Side by side, or the next clip would play out of sight of a viewer who has scrolled down to the button.
-        sides = [w.VBox([shown[0], w.HBox(shown[1:])]), w.VBox([*rows, self.button, self.note], layout=QUESTIONS_SIDE)]
-        self.children = [title, w.HBox(sides, layout={"flex_flow": "row wrap"})]
+        rows += [w.HBox([self.button, self.stop]), self.note]
+        sides = [w.VBox([shown[0], w.HBox(shown[1:])]), w.VBox(rows, layout=QUESTIONS_SIDE)]
+        self.trial = [title, w.HBox(sides, layout={"flex_flow": "row wrap"})]
+        self._resume()
 
     def _ask(self, name: str, question: dict[str, Any]) -> list[w.Widget]:
         if "parts" in question:
