@@ -8,7 +8,6 @@ Run it again to resume, or to add weights. Any edit to this file starts the trai
 
 import argparse
 import hashlib
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -52,7 +51,7 @@ class MyRecipe(liae.LIAERecipe):
 
 def measure(cell: runner.Cell, folder: Path) -> pd.DataFrame:
     """Train one pair at one weight, and score its swaps of pictures that it has not seen."""
-    settings = liae.LIAESettings(**cell.settings["liae"])
+    settings = liae.LIAESettings.restore(cell.settings["liae"])
     trial = Trial.of([(settings.source_person, settings.target_person)], min(settings.each, 200), settings.size)
     if cell.condition in CONTROLS:
         swaps = trial.controls()[cell.condition]
@@ -73,7 +72,7 @@ def ablate(out: Path, preset: str, weights: list[float]) -> pd.DataFrame:
     for source, target in PAIRS:
         settings = choose(liae.PRESETS, preset, condition="em", source_person=source, target_person=target, **budget)
         for name, weight in conditions.items():
-            given = {"liae": asdict(settings), "weight": weight}
+            given = {"liae": settings.stored(), "weight": weight}
             cells.append(runner.Cell(name, settings.seed, f"{source}>{target}", given))
     code = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
     study = runner.Study("capstone", cells, measure, preset, f"{code}-{Experts().fingerprint}")

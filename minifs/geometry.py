@@ -14,9 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from minifs.losses.gaze import gaze_error, gaze_vector
+
 # The usual 68 points, then both pupils. Left and right are the image's.
 POINTS = 70
-JAW, BROWS, NOSE = slice(0, 17), slice(17, 27), slice(27, 36)
+JAW, BROWS = slice(0, 17), slice(17, 27)
 LEFT_EYE, RIGHT_EYE, EYES = slice(36, 42), slice(42, 48), slice(36, 48)
 LIPS, INNER_LIPS, PUPILS = slice(48, 60), slice(60, 68), slice(68, 70)
 KEYPOINTS = [68, 69, 30, 48, 54]  # pupils, nose tip, mouth corners
@@ -105,8 +107,8 @@ def similarity(start: Tensor, end: Tensor) -> Tensor:
     """The turn, scale and shift that carry points `start` nearest to `end`, by least squares."""
     start_mean, end_mean = start.mean(-2, keepdim=True), end.mean(-2, keepdim=True)
     (x, y), (u, v) = (start - start_mean).unbind(-1), (end - end_mean).unbind(-1)
-    spread = (x * x + y * y).sum(-1)
-    a, b = (x * u + y * v).sum(-1) / spread, (x * v - y * u).sum(-1) / spread
+    energy = (x * x + y * y).sum(-1)
+    a, b = (x * u + y * v).sum(-1) / energy, (x * v - y * u).sum(-1) / energy
     linear = torch.stack([a, -b, b, a], -1).unflatten(-1, (2, 2))
     return torch.cat([linear, end_mean.mT - linear @ start_mean.mT], -1)
 
@@ -189,21 +191,15 @@ def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
     return torch.maximum(soft_hull(landmarks, size, 0.01, blur), feature_mask(landmarks, size, blur))
 
 
-def eye_mask(landmarks: Tensor, size: int) -> Tensor:
-    """M_eyes: both eye openings, dilated by 1/32 of the crop and softened."""
-    left, right = (soft_hull(landmarks[:, eye], size, 1 / 32, 1 / 64) for eye in (LEFT_EYE, RIGHT_EYE))
+def eye_mask(landmarks: Tensor, size: int, grow: float = 1 / 32) -> Tensor:
+    """M_eyes: both eye openings, dilated by `grow` of the crop and softened."""
+    left, right = (soft_hull(landmarks[:, eye], size, grow, 1 / 64) for eye in (LEFT_EYE, RIGHT_EYE))
     return torch.maximum(left, right)
 
 
-def eye_mouth_mask(landmarks: Tensor, size: int) -> Tensor:
+def eye_mouth_mask(landmarks: Tensor, size: int, grow: float = 1 / 32) -> Tensor:
     """M_em: the eyes and the inside of the lips."""
-    return torch.maximum(eye_mask(landmarks, size), soft_hull(landmarks[:, INNER_LIPS], size, 1 / 32, 1 / 64))
-
-
-def gaze_vector(angles_deg: Tensor) -> Tensor:
-    """(pitch, yaw) to a unit vector: x towards the image's right, y up, z towards the camera."""
-    pitch, yaw = angles_deg.deg2rad().unbind(-1)
-    return torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], -1)
+    return torch.maximum(eye_mask(landmarks, size, grow), soft_hull(landmarks[:, INNER_LIPS], size, grow, 1 / 64))
 
 
 def gaze_angles(vectors: Tensor) -> Tensor:
@@ -221,7 +217,4 @@ def turn_gaze(angles_deg: Tensor, matrices: Tensor) -> Tensor:
     return gaze_angles(torch.cat([across, vectors[..., 2:]], -1))
 
 
-def angle_between(a_deg: Tensor, b_deg: Tensor) -> Tensor:
-    """The angle in degrees between two (pitch, yaw) directions. Unlike acos, atan2 is exact near zero."""
-    a, b = torch.broadcast_tensors(gaze_vector(a_deg), gaze_vector(b_deg))
-    return torch.linalg.cross(a, b).norm(dim=-1).atan2((a * b).sum(-1)).rad2deg()
+angle_between = gaze_error  # in degrees, between any two (pitch, yaw) directions

@@ -11,7 +11,8 @@ from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
 from minifs.evaluation.attention import check_attention
 from minifs.experts import Experts
 from minifs.geometry import pixel_centres
-from minifs.losses.amazingft import attended, contextual_loss
+from minifs.losses.amazingft import contextual_loss
+from minifs.losses.ours import attended
 from minifs.methods import amazingft
 from minifs.models.amazingft import correspondence
 from minifs.models.discriminators import PatchGAN
@@ -66,9 +67,9 @@ def test_scales_join_one_by_one(scales, sides):
 
 
 def test_a_picture_of_one_pixel_reaches_every_tap_of_its_discriminator():
-    critic = PatchGAN(4, 1)
-    critic(torch.rand(2, 3, 1, 1, generator=torch.Generator().manual_seed(0))).square().sum().backward()
-    assert critic[0].weight.grad.abs().sum((0, 1)).all()
+    discriminator = PatchGAN(4, 1)
+    discriminator(torch.rand(2, 3, 1, 1, generator=torch.Generator().manual_seed(0))).square().sum().backward()
+    assert discriminator[0].weight.grad.abs().sum((0, 1)).all()
 
 
 def test_one_step_runs_at_the_papers_size_with_vgg_19(tmp_path):

@@ -75,10 +75,12 @@ def test_labels_follow_the_picture_through_augmentation():
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_expert_trains_and_freezes_to_the_same_answers(name, tmp_path):
     run = train(name, tmp_path / "run", preset="smoke")
-    network = NETWORKS[name]().eval()
-    start = {key: value.clone() for key, value in network.state_dict().items()}
+    with seeded(run.settings["seed"]):  # as the training began
+        network = NETWORKS[name]().eval()
+    start = torch.nn.utils.parameters_to_vector(network.parameters())
     run.load(network)
-    assert run.log()["loss"].notna().all() and any((start[k] != v).any() for k, v in network.state_dict().items())
+    moved = (torch.nn.utils.parameters_to_vector(network.parameters()) - start).abs()
+    assert run.log()["loss"].notna().all() and moved.median() > 1e-4 and moved.max() < 0.1  # three small steps
     images = render([random_scene(0, 0), random_scene(1, 0)])[0].images
     with torch.no_grad():
         torch.testing.assert_close(

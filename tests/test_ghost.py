@@ -1,5 +1,7 @@
 """GHOST's network, losses and recipe, and the restorer."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -23,10 +25,9 @@ def recipe(preset="smoke", **changes):
 
 def test_the_sizes_are_those_of_the_reference_code():
     with torch.device("meta"):
-        counts = [
-            sum(w.numel() for w in change(ghost.PRESETS["paper"], blocks=n).network(512).parameters())
-            for n in (1, 2, 3)
-        ]
+        arcface = SimpleNamespace(identity=lambda images: torch.zeros(1, 512))
+        networks = (change(ghost.PRESETS["paper"], blocks=n).network(arcface) for n in (1, 2, 3))
+        counts = [sum(weight.numel() for weight in network.parameters()) for network in networks]
         assert AEINet().encoder.channels == [1024, 2048, 1024, 512, 256, 128, 64, 64]
         assert AEINet(encoder="linknet").encoder.channels == [1024, 1024, 512, 256, 128, 64, 32, 32]
     assert counts[1] == 184_343_381 and [round(count / 1e6, 1) for count in counts] == [128.5, 184.3, 240.2]
@@ -115,6 +116,6 @@ def test_the_restorer_beats_bicubic():
 
 def test_degrading_follows_its_seed_and_loses_detail():
     clean = torch.rand(1, 3, 128, 128, generator=torch.Generator().manual_seed(0)).expand(3, -1, -1, -1)
-    spoilt = restorer.degraded(clean, torch.tensor([1, 1, 2]))
-    assert torch.equal(spoilt[0], spoilt[1]) and not torch.equal(spoilt[0], spoilt[2])
-    assert spoilt.diff().abs().mean() < clean.diff().abs().mean() / 5
+    degraded = restorer.degraded(clean, torch.tensor([1, 1, 2]))
+    assert torch.equal(degraded[0], degraded[1]) and not torch.equal(degraded[0], degraded[2])
+    assert degraded.diff().abs().mean() < clean.diff().abs().mean() / 5

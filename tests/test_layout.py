@@ -14,6 +14,7 @@ GROUPS = [
     "avatars experts",
     "faces",
     "data swap metrics training checkpoints",
+    "papers",
     "methods",
     "evaluation forensics perception",
     "studies",
@@ -43,6 +44,23 @@ def test_imports_point_upwards():
 @pytest.mark.parametrize("path", sorted((ROOT / "models").glob("*.py")), ids=lambda path: path.name)
 def test_a_model_needs_only_torch(path):
     assert {name[0] for name in imports(path)} <= {"torch", *sys.stdlib_module_names}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "losses").glob("*.py")), ids=lambda path: path.name)
+def test_a_loss_needs_only_torch(path):
+    others = {name[0] for name in imports(path) if name[:2] != ["minifs", "losses"]}
+    assert others <= {"torch", *sys.stdlib_module_names}
+
+
+def test_the_core_is_short():
+    """The papers' files, with every model and loss that they import, and those that these import."""
+    core = [*(ROOT / "papers").glob("*.py"), ROOT / "losses" / "__init__.py"]
+    for path in core:
+        used = [name[1:3] for name in imports(path) if name[:2] in (["minifs", "models"], ["minifs", "losses"])]
+        core += {file for part, name in used if (file := ROOT / part / f"{name}.py").exists()} - set(core)
+    lines = {f"{path.parent.name}/{path.stem}": len(path.read_bytes().splitlines()) for path in core}
+    assert {"models/ghost", "losses/reconstruction"} < lines.keys() and "losses/ours" not in lines
+    assert sum(lines.values()) < 1300, lines
 
 
 def test_help_imports_nothing_heavy():

@@ -6,8 +6,9 @@ import torch
 from toy_faces import BLUE, RED, toy_gaze, toy_set
 from toys import on_two_processes, same
 
-from minifs import UserError, geometry
+from minifs import UserError, devices, geometry
 from minifs.checkpoints import Diverged
+from minifs.data.jitter import random_jitter
 from minifs.methods import liae
 from minifs.methods.liae import PRESETS, LIAERecipe, LIAESwapper
 from minifs.models.liae import LIAE, Shuffle
@@ -38,11 +39,7 @@ def count(module):
 
 def test_parameter_counts():
     with torch.device("meta"):
-        paper, laptop, default = (
-            change(PRESETS["paper"], condition="dfl").network(),
-            PRESETS["laptop"].network(),
-            LIAE(),
-        )
+        paper, laptop, default = PRESETS["paper"].network(), PRESETS["laptop"].network(), LIAE()
     assert [count(part) for part in paper.children()] == [4_306_560, 19_933_440, 19_933_440, 30_981_900, 7_221_215]
     assert count(paper) == count(default) == 82_376_555
     assert count(laptop) < 2_100_000
@@ -78,6 +75,24 @@ def test_conditions(pair, condition, pretrain, extra):
     values = Trainer(recipe(pair, condition=condition, pretrain=pretrain)).step(0)
     assert values.keys() - {"loss", "reconstruction", "gaze_error_deg"} == extra
     assert values["loss"] == pytest.approx(sum(values[name] for name in {"reconstruction", *extra}))
+
+
+def test_best_is_em_with_five_changes_that_come_apart(pair):
+    def first_step(**changes):
+        trainer = Trainer(recipe(pair, precision="fp32", **changes))
+        trainer.recipe.near_enough = -1  # so that the identity loss is never zero
+        return trainer.step(0)
+
+    off = {"gaze_input": False, "swap_gaze": 0, "swap_identity": 0, "em_factor": 1, "warp_factor": 1}
+    off, em = {f"best_{name}": value for name, value in off.items()}, first_step(condition="em")
+    assert first_step(**off) == em
+    changed = {}
+    for name in off:
+        values = first_step(**off | {name: None})
+        changed[name.removeprefix("best_")] = {key for key in values if values[key] != em.get(key)} - {"loss"}
+    both = {"reconstruction", "eyes_mouth"}
+    own = {name: {name} for name in ("swap_gaze", "swap_identity")}
+    assert changed == {"gaze_input": both, "warp_factor": both, "em_factor": {"eyes_mouth"}, **own}
 
 
 def test_the_controls_on_theta(pair):
@@ -136,7 +151,7 @@ def test_only_the_input_is_warped_and_masks_follow_the_picture(pair):
 @pytest.mark.parametrize("flip", [True, False])
 def test_jitter_stays_in_its_ranges(flip):
     torch.manual_seed(0)
-    matrices = liae.random_jitter(500, rotate_deg=10, scale=1.15, shift=0.05, flip=flip)
+    matrices = random_jitter(500, rotate_deg=10, scale=1.15, shift=0.05, flip=flip)
     areas = matrices[..., :2].det()
     assert float((areas < 0).float().mean()) == pytest.approx(0.5 * flip, abs=0.08)
     assert [float(end) for end in areas.abs().sqrt().aminmax()] == pytest.approx([0.87, 1.15], abs=0.01)
@@ -179,9 +194,11 @@ def test_two_processes_give_the_update_of_one_with_twice_the_batch(tmp_path, pai
     torch.testing.assert_close(two.weights(), one.weights(), atol=1e-4, rtol=0)
 
 
-def test_mixed_precision_agrees_with_fp32(pair):
+def test_mixed_precision_agrees_with_fp32(pair, monkeypatch):
+    monkeypatch.setattr(devices, "fast_dtype", lambda device: torch.bfloat16)  # emulated, where the CPU lacks it
     fast, full = (Trainer(recipe(pair, condition="em", precision=name)) for name in ("auto", "fp32"))
-    assert [fast.step(n)["loss"] for n in range(5)] == pytest.approx([full.step(n)["loss"] for n in range(5)], rel=0.01)
+    rounded, exact = ([trainer.step(n)["loss"] for n in range(5)] for trainer in (fast, full))
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.01)
 
 
 @pytest.mark.parametrize("changes", [{"rate": 1, "warmup_steps": 50}, {"rate": 0.05, "optimiser": "adabelief"}])

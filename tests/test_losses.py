@@ -8,6 +8,7 @@ from skimage.metrics import structural_similarity
 from minifs.geometry import to_tensor
 from minifs.losses.adversarial import logistic
 from minifs.losses.gaze import gaze_error, gaze_loss, literal_gaze_error
+from minifs.losses.ours import correspondence_loss, face_loss, hue_loss
 from minifs.losses.reconstruction import dssim, eye_mouth_loss, perceptual_loss, reconstruction_loss, ssim
 
 
@@ -55,3 +56,15 @@ def test_the_logistic_and_perceptual_losses_worked_by_hand():
     assert logistic(scores, False) == pytest.approx(-math.log(1 / 2 * 1 / 4) / 2)
     maps = [torch.full((1, 2, 4, 4), -2.0), torch.tensor([[[[0.0, 1.0]]]])]
     assert perceptual_loss(maps, [torch.zeros_like(x) for x in maps]).item() == 2.5
+
+
+def test_our_own_losses_worked_by_hand():
+    y, y_hat = (torch.full((1, 3, 32, 32), value, dtype=torch.double) for value in (0.5, 0.25))
+    half = (torch.arange(32) < 16).double()
+    assert face_loss(y, y_hat, half).item() == pytest.approx((1 - 0.2501 / 0.3126) / 2 + 2 * 0.25 * (5 + 1) / 2)
+    red = torch.tensor([0.47, 0.22, 0.22]).view(1, 3, 1, 1)  # its shares are 1/2, 1/4 and 1/4
+    assert hue_loss(y_hat, y, half).item() == pytest.approx(0)
+    assert hue_loss(red, y, half).item() == pytest.approx((1 / 6 + 1 / 12 + 1 / 12) / 3 / 2)
+    points = torch.tensor([[[0.3, 0.4], [0.6, 0.5]]])
+    moved = points + torch.tensor([[0.03, 0.04], [0, 0]])
+    assert correspondence_loss(torch.eye(64)[None], points, moved).item() == pytest.approx(0.05 / 2, abs=1e-6)

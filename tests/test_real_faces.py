@@ -102,7 +102,7 @@ def test_mirroring_flips_yaw_only(photos, name):
     gaze, mirrored = GAZE[name](images), GAZE[name](images.flip(-1))
     off = g.angle_between(gaze, mirrored * torch.tensor([1, -1])).mean()
     print(f"{name}: a mirror image reads {off:.2f}° from the mirrored gaze")
-    assert off < 3 and gaze[:, 1].abs().max() > 30
+    assert off < 0.05 and gaze[:, 1].abs().max() > 30
 
 
 @pytest.mark.parametrize("name", GAZE)

@@ -2,10 +2,12 @@
 
 import importlib
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
+from minifs import devices
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
 from minifs.experts import Experts, builtin
 from minifs.methods import load_swapper
@@ -31,7 +33,8 @@ def test_a_training_step_agrees_with_plain(steps, method):
     with steps.plain():
         wanted, direction = losses_and_gradient(steps, name)
     for precision, tolerance, cosine in [("fp32", 1e-3, 0.999), ("auto", 0.05, 0.9)]:
-        losses, gradient = losses_and_gradient(steps, name, precision=precision)
+        with patch.object(devices, "fast_dtype", lambda device: torch.bfloat16):  # emulated, where the CPU lacks it
+            losses, gradient = losses_and_gradient(steps, name, precision=precision)
         assert losses == pytest.approx(wanted, rel=tolerance, abs=1e-3)
         assert torch.cosine_similarity(gradient, direction, 0) > cosine
 

@@ -1,4 +1,4 @@
-"""Random moves and bends of crops, for training swappers. They draw from torch's generator."""
+"""Augmentation for training swappers: jitter, grid warps and colours. It draws from torch's generator."""
 
 import torch
 import torch.nn.functional as F
@@ -11,12 +11,16 @@ def uniform(low: float, high: float, *shape: int) -> Tensor:
     return low + (high - low) * torch.rand(shape)
 
 
-def random_jitter(count: int, rotate_deg: float, scale: float, shift: float, flip: bool = False) -> Tensor:
-    """Matrices (count, 2, 3) that turn, scale and shift a crop by up to these amounts, and may flip it."""
+def random_jitter(count: int, rotate_deg: float, scale: float, shift: float, flip: bool | Tensor = False) -> Tensor:
+    """Matrices (count, 2, 3) that turn, scale and shift a crop by up to these amounts.
+
+    With `flip`, half of them also mirror it. As a tensor (count,), it gives each its own chance.
+    """
     factor, angle = scale ** uniform(-1, 1, count), uniform(-rotate_deg, rotate_deg, count)
     matrices = geometry.zoom(factor, angle, uniform(-shift, shift, count, 2))
     flipped = geometry.compose(matrices, geometry.FLIP)
-    return torch.where((torch.rand(count, 1, 1) < 0.5) & flip, flipped, matrices)
+    chance = flip if isinstance(flip, Tensor) else flip / 2
+    return torch.where((torch.rand(count) < chance).view(-1, 1, 1), flipped, matrices)
 
 
 def random_nodes(count: int, strength: float) -> Tensor:
@@ -27,7 +31,7 @@ def random_nodes(count: int, strength: float) -> Tensor:
 
 
 def grid_warp(images: Tensor, nodes: Tensor) -> Tensor:
-    """Bend the pictures. Made to undo this, a decoder must learn each face's shape, and not copy it."""
+    """Warp the pictures. Made to undo this, a decoder must learn each face's shape, and not copy it."""
     size = images.shape[-1]
     moves = F.interpolate(nodes, size, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
     return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves)

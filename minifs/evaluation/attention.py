@@ -7,7 +7,7 @@ import torch
 
 from minifs.avatars import render
 from minifs.evaluation.avatars import source_scene, unseen_pairs
-from minifs.losses.amazingft import attended
+from minifs.losses.ours import attended
 from minifs.methods.amazingft import AmazingFTSwapper
 
 

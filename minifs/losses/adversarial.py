@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def hinge(scores: list[Tensor], real: bool) -> Tensor:
-    """GHOST's L_adv: zero once a score is past 1 for pictures taken as real, or -1 for those taken as fake."""
+    """GHOST's loss: zero once a score is past 1 for pictures taken as real, or -1 for those taken as fake."""
     return torch.stack([F.relu(1 - score if real else 1 + score).mean() for score in scores]).mean()
 
 
@@ -17,7 +17,7 @@ def logistic(scores: list[Tensor], real: bool) -> Tensor:
     return torch.stack([F.softplus(-score if real else score).mean() for score in scores]).mean()
 
 
-def critic_loss(loss: Callable[[list[Tensor], bool], Tensor], scores: list[Tensor]) -> Tensor:
+def discriminator_loss(loss: Callable[[list[Tensor], bool], Tensor], scores: list[Tensor]) -> Tensor:
     """The discriminator's side of either loss. Its batch holds real pictures, and then as many fakes."""
     real, fake = ([score.chunk(2)[half] for score in scores] for half in (0, 1))
     return (loss(real, True) + loss(fake, False)) / 2

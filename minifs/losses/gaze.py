@@ -3,13 +3,19 @@
 import torch
 from torch import Tensor
 
-from minifs.geometry import angle_between
 from minifs.losses.reconstruction import dssim, mse
 
 
+def gaze_vector(angles_deg: Tensor) -> Tensor:
+    """(pitch, yaw) to a unit vector: x towards the image's right, y up, z towards the camera."""
+    pitch, yaw = angles_deg.deg2rad().unbind(-1)
+    return torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], -1)
+
+
 def gaze_error(gaze_deg: Tensor, gaze_hat_deg: Tensor) -> Tensor:
-    """Eq. 6 as it is meant: θ, the angle between two gaze directions, in degrees."""
-    return angle_between(gaze_deg, gaze_hat_deg)
+    """Eq. 6 as it is meant: θ, the angle between two directions, in degrees. Unlike acos, atan2 is exact near 0."""
+    a, b = torch.broadcast_tensors(gaze_vector(gaze_deg), gaze_vector(gaze_hat_deg))
+    return torch.linalg.cross(a, b).norm(dim=-1).atan2((a * b).sum(-1)).rad2deg()
 
 
 def literal_gaze_error(gaze_deg: Tensor, gaze_hat_deg: Tensor) -> Tensor:

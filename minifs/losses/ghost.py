@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import PUPILS
 from minifs.losses.reconstruction import mse
 
 PEAK = 0.4  # of our heatmaps, which sum to 1. The paper's weight is for heatmaps that peak at 1
@@ -26,5 +25,5 @@ def identity_loss(identity: Tensor, source_identity: Tensor) -> Tensor:
 
 
 def eye_loss(heatmaps: Tensor, target_heatmaps: Tensor) -> Tensor:
-    """Eq. 5, from heatmaps (N, 70, H, W): each pupil lies where the target's does."""
-    return 2 * mse(heatmaps[:, PUPILS] / PEAK, target_heatmaps[:, PUPILS] / PEAK)  # one MSE for each eye
+    """Eq. 5, from heatmaps (N, 70, H, W): each pupil, the last two points, lies where the target's does."""
+    return 2 * mse(heatmaps[:, -2:] / PEAK, target_heatmaps[:, -2:] / PEAK)  # one MSE for each eye

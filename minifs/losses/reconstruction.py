@@ -62,11 +62,6 @@ def eye_mouth_loss(y: Tensor, y_hat: Tensor, mask: Tensor, weight: float = 300) 
     return weight * ((y - y_hat) * mask).abs().mean((1, 2, 3))
 
 
-def face_loss(y: Tensor, y_hat: Tensor, eyes_mouth: Tensor) -> Tensor:
-    """Ours, for GHOST and AmazingFT when small: DSSIM and L1, with the eyes and mouth counting five times."""
-    return dssim(y, y_hat) + eye_mouth_loss(y, y_hat, 1 + 4 * eyes_mouth, 2)
-
-
 def perceptual_loss(maps: list[Tensor], reference_maps: list[Tensor]) -> Tensor:
     """The absolute error in a frozen network's feature maps, summed over its layers. AmazingFT's Eq. 5."""
     return torch.stack([(a - b).abs().mean((1, 2, 3)) for a, b in zip(maps, reference_maps, strict=True)]).sum(0)

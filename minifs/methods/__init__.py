@@ -1,4 +1,4 @@
-"""One file for each method: its settings, its recipe and its swapper."""
+"""One file for each method: our changes to what is in `papers/`, its presets and its swapper."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,14 @@ from minifs import UserError
 
 if TYPE_CHECKING:
     from minifs.experts import Experts
+    from minifs.geometry import Faces
     from minifs.swap import Swapper
+
+
+def one_source(source: "Faces | None") -> "Faces":
+    if source is None:
+        raise UserError("This model needs a picture of the person whose face it is to give: add --source IMAGE.")
+    return source[:1]
 
 
 def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: str | Path | None = None) -> "Swapper":

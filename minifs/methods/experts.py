@@ -68,7 +68,7 @@ POINT_WEIGHTS = torch.tensor([0.5] * 17 + [0.8] * 10 + [1] * 9 + [2] * 12 + [1.3
 PART_WEIGHTS = torch.tensor([0.6, 0.8, 2, 3, 1.3, 2, 3, 0.8, 1.5])
 
 
-def weighted(errors: Tensor, weights: Tensor) -> Tensor:
+def average(errors: Tensor, weights: Tensor) -> Tensor:
     """The mean of errors (N, ...), each sample counting by its weight (N,)."""
     return (errors.reshape(len(errors), -1).mean(1) * weights).sum() / weights.sum().clamp(min=1e-6)
 
@@ -137,28 +137,28 @@ class ExpertRecipe(Recipe):
         if "face" in out:
             losses["face"] = F.binary_cross_entropy_with_logits(out["face"].flatten(), face)
         if "box" in out:
-            losses["box"] = 3 * weighted((out["box"].flatten(1) - batch["box"]).abs(), face)
+            losses["box"] = 3 * average((out["box"].flatten(1) - batch["box"]).abs(), face)
         if "landmarks" in out:
             importance = POINT_WEIGHTS.to(face.device) * ((batch["landmarks"] - 0.5).abs() < 0.5).all(-1)
-            losses["points"] = 30 * weighted((out["landmarks"] - batch["landmarks"]).norm(dim=-1) * importance, face)
-            losses["heatmaps"] = 0.1 * weighted(heatmap_loss(out["heatmaps"], batch["landmarks"]) * importance, face)
+            losses["points"] = 30 * average((out["landmarks"] - batch["landmarks"]).norm(dim=-1) * importance, face)
+            losses["heatmaps"] = 0.1 * average(heatmap_loss(out["heatmaps"], batch["landmarks"]) * importance, face)
         if "parts" in out:
             losses["parts"] = F.cross_entropy(
                 out["parts"], batch["parts"].long(), PART_WEIGHTS.to(face.device), ignore_index=UNKNOWN
             )
         if "bins" in out:
-            losses["bins"] = 0.2 * weighted(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
+            losses["bins"] = 0.2 * average(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
         if "gaze_deg" in out:
-            losses["gaze"] = 0.2 * weighted((out["gaze_deg"] - batch["gaze_deg"]).norm(dim=-1), eyes_open)
-            losses["gaze_error_deg"] = weighted(g.angle_between(out["gaze_deg"], batch["gaze_deg"]), eyes_open).detach()
+            losses["gaze"] = 0.2 * average((out["gaze_deg"] - batch["gaze_deg"]).norm(dim=-1), eyes_open)
+            losses["gaze_error_deg"] = average(g.angle_between(out["gaze_deg"], batch["gaze_deg"]), eyes_open).detach()
         if "pupils" in out:
-            losses["pupils"] = 20 * weighted((out["pupils"] - batch["landmarks"][:, g.PUPILS]).abs(), eyes_open)
+            losses["pupils"] = 20 * average((out["pupils"] - batch["landmarks"][:, g.PUPILS]).abs(), eyes_open)
         if "head_deg" in out:
-            losses["head"] = 0.06 * weighted((out["head_deg"] - batch["head_deg"]).norm(dim=-1), 0.3 + 0.7 * rendered)
+            losses["head"] = 0.06 * average((out["head_deg"] - batch["head_deg"]).norm(dim=-1), 0.3 + 0.7 * rendered)
         if "actions" in out:
             rest = head_model().points(head_model().rest).to(face.device)
-            losses["actions"] = 1.5 * weighted((out["actions"] - batch["actions"]).norm(dim=-1), rendered)
-            losses["shape"] = 2 * weighted((out["shape"] + rest - batch["shape"]).norm(dim=1), rendered)
+            losses["actions"] = 1.5 * average((out["actions"] - batch["actions"]).norm(dim=-1), rendered)
+            losses["shape"] = 2 * average((out["shape"] + rest - batch["shape"]).norm(dim=1), rendered)
         if "identity" in out:
             cosines = out["identity"] @ F.normalize(self.centres.weight).T
             grown = 1.0 if self.settings.init else min(self.step / (0.3 * self.settings.decay_steps + 1), 1)

@@ -1,6 +1,7 @@
 """GHOST's super-resolution step: a network that undoes blur, JPEG and downsampling, and wraps any swapper."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +13,30 @@ from torch import Tensor
 
 from minifs import UserError, devices
 from minifs.data.faceset import FaceSet
+from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
 from minifs.geometry import Faces, to_tensor, to_uint8
 from minifs.losses.reconstruction import dssim
-from minifs.methods.crowd import CrowdRecipe, CrowdSettings
+from minifs.methods.shared import examples, train_on_people
 from minifs.models.restorer import Restorer
 from minifs.optimisers import Muon
+from minifs.papers.pairs import PairRecipe, PairSettings
 from minifs.runs import Run
-from minifs.settings import between
+from minifs.settings import between, one_of
 from minifs.swap import Swapper
 from minifs.training import Batch, seeded, strip
 
 
 @dataclass(frozen=True, kw_only=True)
-class RestorerSettings(CrowdSettings):
+class RestorerSettings(PairSettings):
+    optimiser: str = one_of("muon", ["muon", "adam"])
     size: int = between(128, 32, 1024)
     width: int = between(32, 2, 512)
     blocks: int = between(2, 0, 32)
     patch: int = between(64, 16, 1024)  # it learns from a piece of each face, this many pixels a side
     chance: float = between(0.5, 0, 1)  # of blur, and of JPEG. Every picture is downsampled
+
+    FORMERLY = {"optimiser": "muon"}
 
     def network(self) -> Restorer:
         with seeded(self.seed):
@@ -44,7 +50,7 @@ PRESETS = {
     "gpu": replace(LAPTOP, size=256, width=48, blocks=6, patch=128, batch=16, steps=10_000, decay_steps=10_000),
     "paper": replace(
         LAPTOP, size=256, width=64, blocks=12, patch=256, chance=1, batch=16, steps=100_000, decay_steps=100_000,
-        rate=5e-4, people=9000, save_seconds=600,
+        optimiser="adam", rate=5e-4, people=9000, save_seconds=600,
     ),
 }  # fmt: skip
 
@@ -52,7 +58,7 @@ PRESETS = {
 def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) -> np.ndarray:
     """The paper's three degradations of a uint8 face, in random order, then bicubic back to its size.
 
-    It keeps 32 to 64 pixels a side, which is the paper's 4 to 8 times at 256.
+    The paper gives no strengths. This keeps 32 to 64 pixels a side, which is 4 to 8 times fewer at 256.
     """
     size = len(picture)
     for kind in rng.permutation(["downsample", "blur", "jpeg"]):
@@ -69,12 +75,12 @@ def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) 
 
 def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0) -> Tensor:
     pictures = zip(to_uint8(images), seeds.tolist(), strict=True)
-    spoilt = [degrade(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
-    return to_tensor(np.stack(spoilt)).to(images.device)
+    damaged = [degrade(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
+    return to_tensor(np.stack(damaged)).to(images.device)
 
 
-class RestorerRecipe(CrowdRecipe):
-    method, presets = "restorer", PRESETS
+class RestorerRecipe(PairRecipe):
+    method = "restorer"
     settings: RestorerSettings
 
     def __init__(self, settings: RestorerSettings, faces: FaceSet, experts: Experts) -> None:
@@ -82,27 +88,29 @@ class RestorerRecipe(CrowdRecipe):
         self.network, self.patch = settings.network(), min(settings.patch // 4 * 4, settings.size)
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
-        return {"network": Muon(self.network, self.settings.rate)}
+        muon = self.settings.optimiser == "muon"
+        return {"network": Muon(self.network, self.settings.rate)} if muon else super().optimisers()
 
     def batch(self, step: int) -> Batch:
         n, spare = self.settings.batch, self.settings.size - self.patch
-        return self.pairs(0) | {"seed": torch.randint(1 << 62, (n,)), "corner": torch.randint(spare + 1, (n, 2))}
+        draws = self.pairs(0) | {"jitter": random_jitter(n, 2, 1.03, 0.01)}
+        return draws | {"seed": torch.randint(1 << 62, (n,)), "corner": torch.randint(spare + 1, (n, 2))}
 
     def prepare(self, batch: Batch) -> Batch:
         clean = self.crops(batch["target"], batch["jitter"]).images
         both = zip(clean, degraded(clean, batch["seed"], self.settings.chance), batch["corner"].tolist(), strict=True)
         pieces = [torch.stack([a, b])[..., y : y + self.patch, x : x + self.patch] for a, b, (x, y) in both]
-        return dict(zip(("clean", "spoilt"), torch.stack(pieces, 1), strict=True))
+        return dict(zip(("clean", "inputs"), torch.stack(pieces, 1), strict=True))
 
-    def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
-        restored = self.fast(self.network, batch["spoilt"])
+    def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
+        restored = self.fast(self.network, batch["inputs"])
         return {"l1": F.l1_loss(restored, batch["clean"]), "dssim": 0.1 * dssim(batch["clean"], restored).mean()}
 
     def preview(self) -> Tensor:
-        """Three rows: spoilt, restored, clean."""
-        clean = self.examples()[0].images
-        spoilt = degraded(clean, torch.arange(len(clean)), self.settings.chance)
-        return strip(spoilt, self.fast(self.network, spoilt), clean)
+        """Three rows: degraded, restored, clean."""
+        clean = examples(self)[0].images
+        inputs = degraded(clean, torch.arange(len(clean)), self.settings.chance)
+        return strip(inputs, self.fast(self.network, inputs), clean)
 
 
 class Restored:
@@ -133,4 +141,4 @@ class Restored:
         return self.restore(images), F.interpolate(masks, self.size, mode="bilinear")
 
 
-train = RestorerRecipe.run
+train = partial(train_on_people, RestorerRecipe, PRESETS)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs.geometry import INNER_LIPS, Faces, face_mask, pixel_centres, sample, soft_hull
-from minifs.methods.crowd import one_source
+from minifs.methods import one_source
 
 
 def thin_plate(start: Tensor, end: Tensor, points: Tensor, stiffness: float = 1e-3) -> Tensor:

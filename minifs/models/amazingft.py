@@ -4,6 +4,7 @@ The transformation module describes both faces as grids of tokens, and matches t
 module paints the matched features into the hole that the target's face left in its background, scale by scale.
 
 The paper gives no widths. The shapes in the comments are for 256 pixels and a grid of 32.
+"Ours" marks what we add to its description.
 """
 
 from itertools import pairwise
@@ -24,13 +25,13 @@ def resize(x: Tensor, side: int) -> Tensor:
 
 
 def correspondence(queries: Tensor, keys: Tensor, temperature: float) -> Tensor:
-    """Eq. 2: for each query (N, L, D), weights over the keys that sum to 1. Cosines need the temperature."""
+    """Eq. 2: for each query (N, L, D), weights over the keys that sum to 1. The temperature is ours."""
     with torch.autocast(queries.device.type, enabled=False):
         return (F.normalize(queries.float(), dim=-1) / temperature @ F.normalize(keys.float(), dim=-1).mT).softmax(-1)
 
 
 class CosineAttention(nn.Module):
-    """Eq. 1 among the tokens of one face, with the values and the temperature that it leaves out."""
+    """Eq. 1 among the tokens of one face, with the values and the temperature that it omits: those are ours."""
 
     def __init__(self, width: int, temperature: float, heads: int = 4) -> None:
         super().__init__()
@@ -55,10 +56,10 @@ class Transformation(nn.Module):
         widths = [3 + 9, *(width >> level for level in reversed(range(halvings)))]
         self.semantic = nn.Sequential(*(conv(a, b, 2) for a, b in pairwise(widths)), conv(width, width))
         self.perceptual = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in perceptual)
-        self.place = nn.Parameter(F.interpolate(torch.randn(1, width, 5, 5), grid, mode="bicubic") / 2)
+        self.place = nn.Parameter(F.interpolate(torch.randn(1, width, 5, 5), grid, mode="bicubic") / 2)  # ours
         self.norm, self.attention = nn.LayerNorm(width), CosineAttention(width, 4 * temperature)
         self.query, self.value = nn.Linear(width, width // 2), nn.Linear(width, width)
-        self.pose = nn.Linear(width, 6)  # all that the generator is told of the target's own face
+        self.pose = nn.Linear(width, 6)  # ours: all that the generator is told of the target's own face
 
     def describe(self, inner: Tensor, semantics: Tensor, maps: list[Tensor]) -> Tensor:
         """Tokens (N, 32·32, D), from the inner face, its parts' probabilities and a frozen network's maps of it."""
@@ -132,14 +133,16 @@ class AmazingFT(nn.Module):
         scales: int = 4,
         temperature: float = 0.02,
         attend: bool = True,
+        uniform_init: bool = False,
     ) -> None:
         """`perceptual` is the number of channels in each of the frozen network's maps."""
         super().__init__()
         self.transformation = Transformation(size, grid, tokens, perceptual, temperature, attend)
         self.generation = Generation(tokens + 6, width, scales)
+        initialise = nn.init.xavier_uniform_ if uniform_init else nn.init.xavier_normal_  # uniform is ours
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
-                nn.init.xavier_uniform_(layer.weight)
+                initialise(layer.weight)
 
     def forward(
         self, target: Tensor, source: Tensor, background: Tensor, hole: Tensor, grown: int | None = None

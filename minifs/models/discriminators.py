@@ -30,4 +30,4 @@ class MultiScale(nn.ModuleList):
         super().__init__(PatchGAN(width, halvings) for _ in range(3))
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return [critic(F.avg_pool2d(images, 2**level)) for level, critic in enumerate(self)]
+        return [network(F.avg_pool2d(images, 2**level)) for level, network in enumerate(self)]

@@ -1,10 +1,10 @@
 """AEI-Net, the generator that GHOST takes from FaceShifter.
 
 An attribute encoder describes the target at every scale. The generator starts from the source's identity
-vector and doubles the picture block by block. In each AAD layer a learnt mask decides, pixel by pixel,
+embedding and doubles the picture block by block. In each AAD layer a learnt mask decides, pixel by pixel,
 whether to listen to the attributes or to the identity.
 
-The default widths are the paper's, and so are the shapes in the comments.
+The default widths are the paper's, and so are the shapes in the comments. "Ours" marks what its code lacks.
 """
 
 from itertools import pairwise
@@ -71,7 +71,7 @@ class AAD(nn.Module):
         super().__init__()
         self.attribute_scale, self.attribute_shift = (nn.Conv2d(attributes, width, 1) for _ in range(2))
         self.identity = nn.Linear(identity, 2 * width)
-        nn.init.zeros_(self.identity.weight)  # as noise, it would teach the mask to shut the identity out for good
+        nn.init.zeros_(self.identity.weight)  # ours: random weights would teach the mask to shut the identity out
         self.mask = nn.Sequential(nn.Conv2d(width, 1, 1), nn.Sigmoid())
 
     def forward(self, h: Tensor, attributes: Tensor, identity: Tensor) -> Tensor:
@@ -118,12 +118,12 @@ class Generator(nn.Module):
     def __init__(self, identity: int, attributes: list[int], outputs: list[int], units: int) -> None:
         super().__init__()
         self.start = nn.ConvTranspose2d(identity, outputs[0], 2)
-        nn.init.normal_(self.start.weight, std=1e-3)
+        nn.init.normal_(self.start.weight, std=1e-3)  # ours
         shapes = zip([outputs[0], *outputs], outputs, attributes, strict=False)
         self.blocks = nn.ModuleList(Block(*shape, identity, units) for shape in shapes)
 
     def forward(self, attributes: list[Tensor], identity: Tensor) -> Tensor:
-        identity = identity * identity.shape[1] ** 0.5  # so that each number is about 1, as the attributes are
+        identity = identity * identity.shape[1] ** 0.5  # ours: each number is then about 1, as the attributes are
         x = self.start(identity[..., None, None])  # (N, 1024, 2, 2)
         for level, (block, maps) in enumerate(zip(self.blocks, attributes, strict=True)):
             x = block(double(x) if level else x, maps, identity)
@@ -151,5 +151,5 @@ class AEINet(nn.Module):
         return self.encoder(2 * images - 1)
 
     def forward(self, targets: Tensor, identity: Tensor) -> Tensor:
-        """The targets, as the people whose unit vectors are `identity`."""
+        """The targets, as the people whose unit embeddings are `identity`."""
         return self.generator(self.attributes(targets), identity)

@@ -1,10 +1,10 @@
 """LIAE, DeepFaceLab's "lightly improved auto-encoder", in its `liae-ud` form.
 
 One encoder and one decoder serve both people. Between them stand two Inters: AB sees both people, and B
-only the target. The decoder learns to draw the source from the code [AB, AB] and the target from [B, AB].
+only the target. The decoder learns to draw the source from the latent [AB, AB] and the target from [B, AB].
 Nothing is ever swapped in training. The swap is what [AB, AB] draws when the encoder is shown the target.
 
-The default widths are the gaze paper's, and so are the shapes in the comments.
+The default widths are the gaze paper's, and so are the shapes in the comments. "Ours" marks what it lacks.
 """
 
 import torch
@@ -75,8 +75,8 @@ class ImageDecoder(nn.Module):
         self.first_head, self.other_heads = nn.Conv2d(2 * w, 3, 1), nn.Conv2d(2 * w, 9, 3, padding=1)
         self.shuffle = Shuffle()
 
-    def forward(self, code: Tensor) -> Tensor:
-        x = self.layers(code)  # (N, 128, 64, 64)
+    def forward(self, latent: Tensor) -> Tensor:
+        x = self.layers(latent)  # (N, 128, 64, 64)
         x = self.shuffle(torch.cat([self.first_head(x), self.other_heads(x)], 1))  # (N, 3, 128, 128)
         return x.contiguous().float().sigmoid()
 
@@ -88,8 +88,8 @@ class MaskDecoder(nn.Module):
         self.layers = nn.Sequential(up(inputs, 8 * w), up(8 * w, 4 * w), up(4 * w, 2 * w), up(2 * w, w))
         self.head = nn.Conv2d(w, 1, 1)
 
-    def forward(self, code: Tensor) -> Tensor:
-        return self.head(self.layers(code)).float().sigmoid()  # (N, 1, 128, 128)
+    def forward(self, latent: Tensor) -> Tensor:
+        return self.head(self.layers(latent)).float().sigmoid()  # (N, 1, 128, 128)
 
 
 class LIAE(nn.Module):
@@ -101,7 +101,7 @@ class LIAE(nn.Module):
         encoder: int = 64,
         decoder: int = 64,
         mask: int = 22,
-        told_gaze: bool = False,
+        gaze_input: bool = False,
     ) -> None:
         super().__init__()
         features = 8 * encoder * (size // 16) ** 2
@@ -113,14 +113,14 @@ class LIAE(nn.Module):
                 nn.init.xavier_uniform_(layer.weight)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
-        # Not in DeepFaceLab: a gaze estimator's two angles are added to AB, in the same terms for both people.
-        self.hint = nn.Linear(2, code * (size // 16) ** 2, bias=False) if told_gaze else None
+        # Ours, for `best` alone: a gaze estimator's two angles are added to AB, alike for both people.
+        self.hint = nn.Linear(2, code * (size // 16) ** 2, bias=False) if gaze_input else None
         if self.hint:
             nn.init.normal_(self.hint.weight, std=0.1)
 
     def ab(self, features: Tensor, gaze_deg: Tensor | None = None) -> Tensor:
-        code = self.inter_ab(features)
-        return code + self.hint(gaze_deg / 15).view_as(code) if self.hint and gaze_deg is not None else code
+        ab = self.inter_ab(features)
+        return ab + self.hint(gaze_deg / 15).view_as(ab) if self.hint and gaze_deg is not None else ab  # ours: the hint
 
     def forward(
         self, sources: Tensor, targets: Tensor, gaze_deg: Tensor | None = None
@@ -129,8 +129,8 @@ class LIAE(nn.Module):
         features, n = self.encoder(torch.cat([sources, targets])), len(sources)
         ab = self.ab(features, gaze_deg)
         who = torch.cat([ab[:n], self.inter_b(features[n:])])
-        code = torch.cat([who, ab], 1)  # [AB, AB] for the sources, and [B, AB] for the targets
-        return self.image_decoder(code), self.mask_decoder(code), ab
+        latent = torch.cat([who, ab], 1)  # [AB, AB] for the sources, and [B, AB] for the targets
+        return self.image_decoder(latent), self.mask_decoder(latent), ab
 
     def swap(self, targets: Tensor, gaze_deg: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The source's face under the targets' pose and expression, and where both faces' masks agree."""

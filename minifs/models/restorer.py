@@ -1,4 +1,4 @@
-"""The restorer: a spoilt face goes in, and a sharper one of the same size comes out."""
+"""The restorer: a degraded face goes in, and a sharper one of the same size comes out."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

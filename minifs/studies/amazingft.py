@@ -1,6 +1,5 @@
 """AmazingFT's Tables 3-5: without its GAN, without its transformer, and with one to six scales."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from minifs.evaluation.attention import check_attention
 from minifs.evaluation.measure import CONTROLS
 from minifs.methods import amazingft
 from minifs.settings import change, choose
-from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, paper_losses, report, unseen
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 __all__ = ["report", "study"]
@@ -21,7 +20,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
     "no-transformer": {"attend": False},
     "1-scale": {"scales": 1},  # the paper's "no multi-scale"
     **{f"{scales}-scales": {"scales": scales} for scales in (2, 3, 5, 6)},
-    "paper-losses": {"adversarial": 0.2, "face": 0, "identity": 0, "hue": 0, "correspondence": 0, "warp": 0},
+    "paper-losses": paper_losses(amazingft.AmazingFTSettings(), "grid", "tokens", "growth_steps"),
 }
 
 
@@ -32,7 +31,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     cells = control_cells(test)
     for seed in SEEDS:
         cells += [
-            Cell(name, seed, "", asdict(change(base, seed=seed, **one)) | test) for name, one in CONDITIONS.items()
+            Cell(name, seed, "", change(base, seed=seed, **one).stored() | test) for name, one in CONDITIONS.items()
         ]
     return Study("amazingft", cells, measure, preset, fingerprint())
 
@@ -42,7 +41,7 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     trial, controls = unseen(count := settings.pop("test_pairs"), settings["size"])
     if cell.condition in CONTROLS:
         return grade(trial, controls[cell.condition])
-    swapper = amazingft.AmazingFTSwapper(amazingft.train(folder, **settings))
+    swapper = amazingft.AmazingFTSwapper(amazingft.train(folder, **amazingft.AmazingFTSettings.FORMERLY | settings))
     error = check_attention(swapper, count // 4)["attention"].mean()
     attention = pd.DataFrame([{"judge": "truth", "metric": "attention_error_percent", "value": error}])
     return pd.concat([grade(trial, trial.swap(swapper)), attention])

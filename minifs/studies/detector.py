@@ -1,6 +1,5 @@
 """Does the detector's network know a method that it never saw? And how much compression does it survive?"""
 
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     base, test = choose(network.PRESETS, preset, **changes), {"test_pairs": one_shot.pairs_for(preset)}
     cells = [Cell("shipped", seed, "", test) for seed in one_shot.SEEDS]  # a seed picks the test people
     cells += [
-        Cell(f"without-{name or 'none'}", seed, "", asdict(change(base, seed=seed, without=name)) | test)
+        Cell(f"without-{name or 'none'}", seed, "", change(base, seed=seed, without=name).stored() | test)
         for name in ("", "ghost", "amazingft", "warp")
         for seed in one_shot.SEEDS
     ]

@@ -18,13 +18,14 @@ from minifs.experts import Experts
 from minifs.files import write_file
 from minifs.forensics.cues import auc, eye_turn_deg, roaming_deg
 from minifs.methods import liae
+from minifs.papers import liae as paper
 from minifs.settings import change, choose
 from minifs.studies import to_csv
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 # As in the paper: three women and three men, each swapped with the other two of their sex.
 PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
-CONDITIONS = ["dfl", "em", "gaze", "gaze-finetune", "em-gaze"]
+CONDITIONS = list(paper.CONDITIONS)
 STARTS = {"gaze-finetune": "dfl", "best": "em"}  # the others pretrain as themselves
 # What about Eq. 7 does the work? Each is `gaze-finetune` with one change, on every fourth pair.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -41,17 +42,17 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     refuse_fixed(changes, {"condition", "init", "pretrain", "source_person", "target_person"})
     base = replace(choose(liae.PRESETS, preset, **changes), init="")
     longer = {"steps": 5 * base.steps, "decay_steps": 5 * base.decay_steps, "each": liae.PRETRAINING[preset].each}
-    crowd = replace(choose(liae.PRETRAINING, preset, **changes | longer), init="", pretrain=True)
+    early = replace(choose(liae.PRETRAINING, preset, **changes | longer), init="", pretrain=True)
 
     def cells(name: str, pairs: list[tuple[int, int]], **chosen: Any) -> list[Cell]:
         before = STARTS.get(chosen.get("condition", ""), name)
         needs = (
             []
             if name in CONTROLS
-            else [Cell(before, base.seed, "pretraining", asdict(change(crowd, condition=before)))]
+            else [Cell(before, base.seed, "pretraining", change(early, condition=before).stored())]
         )
         settings = {f"{a}>{b}": change(base, source_person=a, target_person=b, **chosen) for a, b in pairs}
-        return [Cell(name, base.seed, pair, asdict(one), needs) for pair, one in settings.items()]
+        return [Cell(name, base.seed, pair, one.stored(), needs) for pair, one in settings.items()]
 
     grid = [cell for name in CONTROLS for cell in cells(name, PAIRS)]
     grid += [cell for name in [*CONDITIONS, "best"] for cell in cells(name, PAIRS, condition=name)]
@@ -69,7 +70,7 @@ def unseen(source: int, target: int, count: int, size: int) -> tuple[Trial, dict
 
 def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame:
     """Train one cell, and grade it on pictures of its target that it has not seen."""
-    settings = liae.LIAESettings(**{**cell.settings, "init": str(start or "")})
+    settings = liae.LIAESettings.restore({**cell.settings, "init": start or ""})
     if cell.condition not in CONTROLS:
         liae.train(folder, **asdict(settings))
     if settings.pretrain:

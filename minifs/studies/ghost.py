@@ -1,6 +1,5 @@
 """GHOST's ablations of training: its encoders, blocks, reconstruction loss, distillation and eye losses."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from minifs.evaluation.measure import CONTROLS
 from minifs.methods import ghost
 from minifs.runs import Run, checksum
 from minifs.settings import change, choose
-from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, paper_losses, report, unseen
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 __all__ = ["report", "study"]
@@ -25,7 +24,7 @@ FIRST_STAGE: dict[str, dict[str, Any]] = {
     "3-blocks": {"blocks": 3},
     "1-block-distilled": {"blocks": 1, "teacher": "ghost"},
     "eq-1": {"same_picture": True},
-    "paper-losses": {"veil": False, "warp": 0, "face": 0, "same": 0.2, "attribute": 10, "adversarial": 1},
+    "paper-losses": paper_losses(ghost.GHOSTSettings(), "widest", "second_stage"),
 }
 # Each is a second stage of half as many steps, that goes on from `unet`.
 SECOND_STAGE: dict[str, dict[str, Any]] = {
@@ -46,7 +45,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     for seed in SEEDS:
         first = {}
         for name, chosen in FIRST_STAGE.items():
-            settings = asdict(change(base, seed=seed, second_stage=base.steps, **chosen)) | test
+            settings = change(base, seed=seed, second_stage=base.steps, **chosen).stored() | test
             first[name] = Cell(name, seed, settings=settings)
         if base.size != teacher.settings["size"]:  # the shipped model cannot teach at this size, so `unet` does
             student = first["1-block-distilled"]
@@ -54,7 +53,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
         cells += first.values()
         for name, chosen in SECOND_STAGE.items():
             stage = change(base, seed=seed, second_stage=0, steps=late, decay_steps=base.decay_steps // 2, **chosen)
-            cells.append(Cell(name, seed, "", asdict(stage) | test, [first["unet"]]))
+            cells.append(Cell(name, seed, "", stage.stored() | test, [first["unet"]]))
     return Study("ghost", cells, measure, preset, f"{fingerprint()}-{checksum(teacher.weights())}")
 
 
@@ -65,4 +64,4 @@ def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFra
         return grade(trial, controls[cell.condition])
     if earlier:
         settings["teacher" if settings["teacher"] else "init"] = str(earlier)
-    return grade(trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **settings))))
+    return grade(trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings))))

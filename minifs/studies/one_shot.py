@@ -1,6 +1,7 @@
 """What the studies of one-shot swappers share: three seeds, the fixed test pairs, and a figure of means."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise, unseen_pairs
 from minifs.evaluation.measure import CONTROLS, NO_SWAP, TRUE_SWAP, distribution_rows
 from minifs.experts import Experts
+from minifs.papers.pairs import PairSettings
 from minifs.studies.runner import Cell
 
 SEEDS = (0, 1, 2)
@@ -24,6 +26,12 @@ def pairs_for(preset: str) -> int:
 
 def fingerprint() -> str:
     return f"{Experts().fingerprint}-{RENDERER_VERSION}"
+
+
+def paper_losses(paper: PairSettings, *sizes: str) -> dict[str, Any]:
+    """The settings that give a small preset the paper's losses: all of the paper's, but for sizes and schedule."""
+    kept = {*asdict(PairSettings()), "optimiser", "width", "critic", *sizes}
+    return {name: value for name, value in asdict(paper).items() if name not in kept}
 
 
 def control_cells(settings: Mapping[str, Any]) -> list[Cell]:
