@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from minifs import UserError
-from minifs.avatars import Scene, portraits
+from minifs.avatars import Scene, portraits, true_swap
 from minifs.evaluation import evaluate
+from minifs.evaluation.avatars import target_scene, unseen_pairs
 from minifs.evaluation.takes import in_step, require_same_take
 from minifs.experts import Experts
 from minifs.geometry import to_uint8
@@ -46,6 +47,13 @@ def test_a_ruined_graded_rescaled_and_recompressed_swap_is_of_the_same_take(tmp_
     small = cv2.resize((255 * (ruined(face) / 255) ** 1.5).astype(np.uint8), (100, 100), interpolation=cv2.INTER_AREA)
     (frames,) = in_step(*check(tmp_path, face, cv2.imdecode(cv2.imencode(".jpg", small, [1, 20])[1], 1)))
     assert frames[1].shape == face.shape
+
+
+def test_a_true_swap_is_of_the_same_take_though_its_whole_outline_differs(tmp_path):
+    for source, target in (unseen_pairs()[n] for n in (39, 46)):  # the two of the fixed list that keep least
+        scene = target_scene(target, 0)
+        before, after = to_uint8(portraits([scene, true_swap(scene, source)], 256)[0].images)
+        assert np.array_equal(next(in_step(*check(tmp_path, before, after)))[1], after)
 
 
 def test_a_mirrored_picture_and_reversed_arguments_are_refused(tmp_path, face):

@@ -28,7 +28,7 @@ SAMPLES = 9  # frames that are checked, from the first to the last that both fil
 REACH = 25  # frames on each side of a sample that are searched for a better fit
 VIEW = 64  # pixels across the view of a head, which is twice as wide as the aligned crop
 MOST_CROPPED = 0.1  # the share of its width or height that a file may have lost
-MOST_MOVED = 0.05  # how far a swap may move a face, as a share of the aligned crop's side
+HARDLY_MOVED, MOST_MOVED = 0.035, 0.05  # how far a swap moves a face, as a share of the aligned crop's side
 # Correlations of edges: those that show a region to be unchanged, and the least difference that is not noise.
 KEPT_AROUND_FACE, KEPT_ANYWHERE, NOISE = 0.55, 0.9, 0.005
 
@@ -112,9 +112,12 @@ def _frame_fault(before: np.ndarray, after: np.ndarray, faces: Tensor, experts: 
         if around > KEPT_AROUND_FACE:
             return None
         (here, there), found = find.follow([before, after], face.expand(2, -1, -1), experts)
-        moved = (there - here)[ANCHORS].norm(dim=1).mean() > MOST_MOVED * crop_side(align(face))
-        if moved if found[1] else len(find.find_faces(after, experts, faces)):
+        moved = (there - here)[ANCHORS].norm(dim=1).mean() / crop_side(align(face))
+        if moved > MOST_MOVED if found[1] else len(find.find_faces(after, experts, faces)):
             return "its head is in another place"
+        colours = cv2.absdiff(_thumbnail(before, 32), _thumbnail(after, 32)).max(-1)
+        if moved < HARDLY_MOVED and (colours <= 5).mean() > 0.4:  # a new head and body before a smooth backdrop
+            return None
     return None if _best_kept(before, after) > KEPT_ANYWHERE else "it shows another scene"
 
 
@@ -139,8 +142,8 @@ def _timing_fault(original: Path, heads: dict[int, Head], missing: int) -> str |
     return None
 
 
-def _thumbnail(frame: np.ndarray) -> np.ndarray:
-    return cv2.resize(frame, (96, 96), interpolation=cv2.INTER_AREA)
+def _thumbnail(frame: np.ndarray, size: int = 96) -> np.ndarray:
+    return cv2.resize(frame, (size, size), interpolation=cv2.INTER_AREA)
 
 
 def _edges(image: np.ndarray) -> np.ndarray:
