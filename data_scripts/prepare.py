@@ -32,4 +32,5 @@ if __name__ == "__main__":
         say_skipped(message)
     for split, counts in report["splits"].items():
         print(f"{split}: {counts['faces']} faces of {counts['people']} people")
-    print(f"{len(report['skipped'])} of {report['files']} files skipped. See report.json and contact-sheet.jpg.")
+    print(f"{report['files']} files listed; {len(report['skipped'])} files or subfolders skipped.")
+    print(f"Look at contact-sheet.jpg and report.json in {options['out']}.")

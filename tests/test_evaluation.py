@@ -106,6 +106,12 @@ def test_another_tools_files_are_scored_with_controls(tmp_path):
     assert value["swap", "true_swap_psnr_db"] == pytest.approx(60)
 
     rows = pd.read_csv(table)
+    # The first two sources are exchanged. Each swap is then nearest to the other row's, which may be the same person.
+    mixed = rows[:3].assign(source=rows["source"][[1, 0, 2]].tolist()).drop(columns="true_swap")
+    for people, share in {"abc": 1 / 3, "aac": 1}.items():
+        mixed.assign(source_person=list(people)).to_csv(table, index=False)
+        assert values(evaluate_pairs(table))["swap", "identity_retrieval"] == pytest.approx(share)
+
     rows.assign(swapped=rows["swapped"][[0, 2, 3, 1]].tolist()).to_csv(table, index=False)  # shifted by a row
     with pytest.raises(UserError, match=r"pairs.csv, line 3: .*2.png does not show the same take as .*1.png"):
         evaluate_pairs(table)
@@ -139,4 +145,4 @@ def test_a_list_of_pairs_reads_as_people_save_it(tmp_path, text):
     for path in expected.values():
         path.touch()
     (tmp_path / "pairs.csv").write_bytes(text.encode())
-    assert list(read_pairs(tmp_path / "pairs.csv").values()) == [expected]
+    assert [row.files for row in read_pairs(tmp_path / "pairs.csv")] == [expected]

@@ -253,7 +253,6 @@ def test_the_fingerprint_follows_the_packs_files_and_not_their_place(pack):
     [
         (lambda folder: None, "is not a folder"),
         (lambda folder: folder.mkdir(), "no face detector"),
-        (lambda folder: write_detector(folder / "unzipped" / "det.onnx"), "no face detector"),
         (lambda folder: write_detector(folder / "det.onnx", keypoints=False), "without keypoints"),
         (lambda folder: folder.mkdir() or (folder / "cut.onnx").write_text("<html>"), "cut.onnx"),
     ],
@@ -267,13 +266,14 @@ def test_a_bad_pack_says_what_to_fetch_and_is_never_downloaded_into(pack, downlo
     assert not downloads and sorted(tmp_path.rglob("*")) == before
 
 
-def test_the_default_root_uses_the_librarys_download(pack, downloads, monkeypatch, tmp_path, capfd):
+@pytest.mark.parametrize("nested", [False, True])  # the zip of antelopev2 holds a folder
+def test_the_default_root_uses_the_librarys_download(pack, downloads, monkeypatch, tmp_path, capfd, nested):
     text = message(name="insightface")
     assert len(downloads) == 1 and downloads[0] in text
     assert str(tmp_path / "home" / ".insightface" / "models" / "buffalo_l") in text
 
     def deliver(url, path, **kwargs):
-        shutil.make_archive(path.removesuffix(".zip"), "zip", pack)
+        shutil.make_archive(path.removesuffix(".zip"), "zip", pack.parent if nested else pack)
 
     monkeypatch.setattr("insightface.utils.storage.download_file", deliver)
     assert Experts("insightface").names["detect"].startswith("buffalo_l/det.onnx")

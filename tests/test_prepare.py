@@ -43,11 +43,12 @@ TREES = {
     "celeba-hq": (CELEBA | HQ, {"CelebA-HQ-img/0.jpg": ("2937", "test"), "CelebA-HQ-img/1.jpg": ("2880", "train")}),
     "vggface2": (
         {},
-        {"train/n000002/0001_01.jpg": ("n000002", "train"), "test/n000001/0001_01.jpg": ("n000001", "test")},
+        {"train/n000002/0001_01.jpg": ("n000002", "train"), "test/n000001/0001_01.jpg": ("n000001", "test")}
+        | {"val/n000009/0001_01.jpg": ("n000009", "test")},
     ),
     "ffhq": (
         {"thumbnails128x128/00000/00000.png": ""},
-        {"images1024x1024/00000/00000.png": ("00000", ""), "images1024x1024/00000/00001.png": ("00001", "")},
+        {"images1024x1024/59000/59999.png": ("59999", "train"), "images1024x1024/60000/60000.png": ("60000", "val")},
     ),
     "faceforensics": (
         PAIRS | {f"{FAKES}/c23/videos/000_003.mp4": "", f"{FAKES}/masks/videos/000_003.mp4": ""},
@@ -64,7 +65,8 @@ def items(layout, root, changes=None):
     others, wanted = TREES[layout]
     for name, text in (others | dict.fromkeys(wanted, "") | (changes or {})).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(text.encode())
+        if text is not None:
+            (root / name).write_bytes(text.encode())
     return {item.file.relative_to(root).as_posix(): item[1:] for item in LAYOUTS[layout](root)}
 
 
@@ -84,14 +86,25 @@ def test_a_list_reads_as_a_spreadsheet_saves_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("layout", "name", "text", "cause"),
     [
-        ("celeba", "Eval/list_eval_partition.txt", "000001.jpg 0\n000002.jp", "partition.txt .* no split for 000002"),
+        (
+            "celeba",
+            "Eval/list_eval_partition.txt",
+            "000001.jpg 0\n000002.jp",
+            "partition.txt gives no split for 000002",
+        ),
         ("celeba-hq", "Eval/list_eval_partition.txt", "", "partition.txt is empty"),
         ("faceforensics", "splits/test.json", "<html>", "splits.* no split for 870"),
+        ("faceforensics", "splits/train.json", None, "no splits/train.json.*github.com/ondyari/FaceForensics"),
     ],
 )
 def test_a_sets_own_split_is_never_guessed(tmp_path, layout, name, text, cause):
     with pytest.raises(UserError, match=cause):
         items(layout, tmp_path, {name: text})
+
+
+def test_kaggles_celeba_has_its_own_split_and_no_identities(tmp_path):
+    changes = dict.fromkeys(CELEBA) | {"list_eval_partition.csv": "image_id,partition\n000001.jpg,0\n000002.jpg,2\n"}
+    assert list(items("celeba", tmp_path, changes).values()) == [("000001", "train"), ("000002", "test")]
 
 
 def test_names_are_split_eight_to_one_to_one():
@@ -126,6 +139,25 @@ def test_a_folder_becomes_sets_that_share_no_person(root, tmp_path):
         footage_set(tmp_path / "set", 64, None)
     with pytest.raises(UserError, match="other files or settings"):
         prepare(root, tmp_path / "set", size=64, frames=5, workers=1)
+
+
+def test_clips_of_one_youtube_video_are_never_both_trained_and_tested_on(root, tmp_path):
+    lists = PAIRS | {"conversion_dict.json": '{"000": "a-b_c 0", "003": "other 0", "870": "a-b_c 1"}'}
+    for name, text in lists.items():  # in a clone of the set's repository
+        (path := root / "FaceForensics" / "dataset" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    for name in ("000", "003", "870"):
+        write_video(root / YOUTUBE / f"{name}.mp4", [scene(ann=(60, 60))])
+    report = prepare(root, tmp_path / "set", "faceforensics", size=32, workers=1)
+    assert report["splits"] == {"train": {"faces": 1, "people": 1}, "test": {"faces": 2, "people": 1}}
+
+
+def test_the_report_lists_linked_subfolders_and_the_networks_load_once(root, tmp_path, monkeypatch):
+    (root / "link").symlink_to(root / "p0", target_is_directory=True)
+    experts, loads = module.Experts(), []
+    monkeypatch.setattr(module, "Experts", lambda: loads.append(1) or experts)
+    assert "link is a link to a folder" in prepare(root, tmp_path / "set", size=32, frames=1, workers=1)["skipped"][0]
+    assert len(loads) == 2  # for the job's name, and for all its parts
 
 
 def test_a_stopped_preparation_resumes_to_the_same_set(root, tmp_path, monkeypatch):
@@ -174,13 +206,16 @@ def test_two_workers_prepare_real_photos(real_data, tmp_path):
     assert counts == {split: {"faces": 3, "people": 1} for split in ("train", "test")}
 
 
-def test_the_faceforensics_protocol_takes_the_same_frames_of_both_videos(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("real", "fake"), [(60, 40), (40, 60)])
+def test_the_faceforensics_protocol_takes_the_same_frames_of_both_videos(tmp_path, monkeypatch, capsys, real, fake):
     frames = [np.vstack([scene(ann=(60, 60)), np.full((16, 240, 3), 4 * n, np.uint8)]) for n in range(60)]
     frames[6][:120] = scene()
-    videos = {f"{YOUTUBE}/000.mp4": 60, f"{YOUTUBE}/003.mp4": 30, f"{FAKES}/c23/videos/000_003.mp4": 40}
+    videos = {f"{YOUTUBE}/000.mp4": real, f"{YOUTUBE}/003.mp4": 30, f"{FAKES}/c23/videos/000_003.mp4": fake}
     for name, count in videos.items():
         write_video(tmp_path / "ff" / name, frames[:count])
+    (tmp_path / "ff" / "conversion_dict.json").write_text('{"000": "Xy 0", "003": "Ab-c 1"}')
     table = pd.read_csv(write_protocol(tmp_path / "ff", tmp_path / "out", experts=toy_experts(monkeypatch)))
+    assert set(table.pop("source_person")) == {"youtube Ab-c"}
     seen = table.map(lambda name: round(read_image(tmp_path / "out" / name)[-8:].mean() / 4))
     assert seen["original"].tolist() == seen["swapped"].tolist() == [2, *range(10, 40, 4)]
     assert set(seen["source"]) == {15} and "frame 2 of the 10 from" in capsys.readouterr().err

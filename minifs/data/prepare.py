@@ -2,7 +2,7 @@
 
 train/, val/, test/     face sets, with no person in two of them. A split that has nobody is left out
 contact-sheet.jpg       faces from all over the sets, to check by eye
-report.json             what was used, and each file that was skipped, with the reason
+report.json             what was used, and each file or subfolder that was skipped, with the reason
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torchvision.utils import make_grid
-from tqdm import tqdm
 
 from minifs import UserError
 from minifs.data.faceset import FaceSet
@@ -27,9 +27,9 @@ from minifs.data.layouts import LAYOUTS, SPLITS, Item, split_of
 from minifs.devices import best_device
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.files import BadFile, is_vacant, locked, naming, write_file
+from minifs.files import BadFile, is_vacant, locked, naming, progress_bar, user_path, write_file
 from minifs.geometry import Faces, to_uint8
-from minifs.media.files import VIDEO_SUFFIXES
+from minifs.media.files import VIDEO_SUFFIXES, list_media
 from minifs.media.images import write_image
 from minifs.media.video import spread_frames
 from minifs.settings import check_name
@@ -56,12 +56,13 @@ def prepare(
     from joblib import Parallel, delayed
 
     check_name("layout", layout, LAYOUTS)
-    root, out, experts = Path(root).expanduser().resolve(), Path(out).expanduser().resolve(), dict(experts or {})
+    root, out, experts = user_path(root).resolve(), user_path(out).resolve(), dict(experts or {})
     if not (32 <= size <= 1024 and frames > 0 and (workers is None or workers > 0)):
         raise UserError("size must be from 32 to 1024, and there must be at least one frame and one worker.")
     if not root.is_dir() or out.is_relative_to(root):
         raise UserError(f"{root} must be a folder, and the output must lie outside it.")
-    if not (items := LAYOUTS[layout](root)):
+    unread: list[object] = []  # subfolders
+    if not (items := LAYOUTS[layout](root, partial(list_media, passed_over=unread.append))):
         raise UserError(f"{root} holds nothing that is laid out as {layout}.")
     job = json.dumps([[stamp(item, root) for item in items], size, frames, smallest, Experts(**experts).fingerprint])
     parts = out / PARTS / hashlib.sha256(job.encode()).hexdigest()[:16]
@@ -71,8 +72,13 @@ def prepare(
     if not parts.exists() and not is_vacant(out):
         raise UserError(f"{out} holds other files, or a set made from other files or settings. Choose a new folder.")
 
-    # The first file of a person decides their split, so nobody is in two.
-    splits = {item.person: item.split or split_of(item.person) for item in reversed(items)}
+    # Where a set's own lists put one person in two splits, the later of train, val and test takes all their files.
+    splits = {
+        item.person: item.split or split_of(item.person)
+        for split in ("", *SPLITS)
+        for item in items
+        if item.split == split
+    }
     numbers, groups = {person: n for n, person in enumerate(sorted(splits))}, list[list[Item]]()
     for _, same in groupby(sorted(items, key=lambda item: splits[item.person]), lambda item: splits[item.person]):
         files = list(same)
@@ -92,7 +98,7 @@ def prepare(
         ]
         workers = workers or (-1 if best_device().type == "cpu" else 4)
         finished = Parallel(workers, return_as="generator_unordered")(todo)
-        for _ in tqdm(finished, "preparing", len(groups), initial=len(groups) - len(todo), unit="part", delay=1):
+        for _ in progress_bar(finished, len(groups), "preparing", initial=len(groups) - len(todo), unit="part"):
             pass
         skipped = [message for n in range(len(groups)) for message in json.loads((parts / f"{n}.json").read_bytes())]
         sets = {}
@@ -106,7 +112,7 @@ def prepare(
         write_image(out / "contact-sheet.jpg", contact_sheet(list(sets.values())), synthetic=False)
         counts = {name: {"faces": len(faces), "people": len(faces.person.unique())} for name, faces in sets.items()}
         report = {"job": parts.name, "layout": layout, "size": size, "files": len(items), "splits": counts}
-        report |= {"skipped": skipped, "people": list(numbers)}
+        report |= {"skipped": [*map(str, unread), *skipped], "people": list(numbers)}
         write_file(out / REPORT, json.dumps(report, indent=1).encode())
         shutil.rmtree(out / PARTS)
     return report
@@ -118,11 +124,17 @@ def stamp(item: Item, root: Path) -> tuple[Any, ...]:
     return str(item.file.relative_to(root)), status.st_size, status.st_mtime_ns, item.person, item.split
 
 
+@lru_cache(1)
+def job_experts(job: Path, **options: Any) -> Experts:
+    """A worker loads its networks once for each job, and not for each part."""
+    return Experts(**options)
+
+
 def prepare_part(
     folder: Path, files: list[tuple[Path, int | None]], size: int, frames: int, smallest: int, options: dict[str, Any]
 ) -> None:
     """Write the files' faces as a small set, and then the list of those skipped, which marks the part as done."""
-    experts, skipped = Experts(**options), list[str]()
+    experts, skipped = job_experts(folder.parent, **options), list[str]()
 
     def faces_of(file: Path, person: int | None) -> Faces:
         if person is None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from minifs import UserError
-from minifs.data.layouts import videos
+from minifs.data.layouts import videos, youtube_ids
 from minifs.experts import Experts
 from minifs.faces import find
 from minifs.files import BadFile, progress_bar, skipping, user_path
@@ -37,6 +37,7 @@ def write_protocol(
     for fake, (target, source) in fakes.items():
         if target not in originals or source not in originals:
             raise UserError(f"{fake} pairs {target} with {source}, but {root} lacks the original of one.")
+    people = youtube_ids(root)
 
     def write_face(path: Path, image: np.ndarray, what: str) -> None:
         if not len(find.find_faces(image, experts)):
@@ -59,7 +60,9 @@ def write_protocol(
                             swap_file(before, swapper, after, source=draft / portrait, label=False, experts=experts)
                         else:
                             write_image(after, theirs)
-                        rows.append(row | {"source": portrait})
+                        rows.append(
+                            row | {"source": portrait, "source_person": f"youtube {people.get(source, source)}"}
+                        )
         if not rows:
             raise UserError(f"No video of {method} in {root} could be used.")
         pd.DataFrame(rows).to_csv(draft / "pairs.csv", index=False)

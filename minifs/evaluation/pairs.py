@@ -5,15 +5,17 @@ import os
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 
-from minifs import UserError, metrics
+from minifs import UserError
 from minifs.avatars import portraits, true_swap
 from minifs.evaluation import measure
 from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
-from minifs.evaluation.compare import CONDITIONS, compare
+from minifs.evaluation.compare import CONDITIONS, Comparison, compare
 from minifs.evaluation.measure import SWAP
 from minifs.experts import Experts
 from minifs.files import BadFile, check_input, progress_bar, user_path
@@ -22,7 +24,12 @@ from minifs.media.images import write_image
 from minifs.media.outputs import output_folder
 
 MOST_PAIRS_BYTES = 50_000_000
-Rows = dict[int, dict[str, Path]]  # the files of each row by column, under its line number
+
+
+class Row(NamedTuple):
+    line: int
+    files: dict[str, Path]  # by column
+    person: str  # who the source is, where several source files may show one person
 
 
 def write_test_pairs(out: str | Path, count: int = 100, size: int = 256, overwrite: bool = False) -> Path:
@@ -38,8 +45,8 @@ def write_test_pairs(out: str | Path, count: int = 100, size: int = 256, overwri
     return user_path(out) / "pairs.csv"
 
 
-def read_pairs(path: Path) -> Rows:
-    """The rows of a table with columns `original` and `swapped`, and perhaps `source` and `true_swap`."""
+def read_pairs(path: Path) -> list[Row]:
+    """A table with the columns `original` and `swapped`, and perhaps `source`, `source_person` and `true_swap`."""
     if check_input(path).stat().st_size > MOST_PAIRS_BYTES:
         raise UserError(f"{path} is over the limit of {MOST_PAIRS_BYTES // 10**6} MB for a list of pairs.")
     try:
@@ -56,9 +63,9 @@ def read_pairs(path: Path) -> Rows:
     raise UserError(f"{path} needs a header with the columns original and swapped; source and true_swap are optional.")
 
 
-def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> Rows:
+def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> list[Row]:
     columns: list[str] = [name for name in ("original", "swapped", "source", "true_swap") if name in header]
-    rows = {}
+    rows = []
     if twice := [name for name in columns if header.count(name) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}.")
     for line, cells in enumerate(table, first_line):
@@ -67,7 +74,7 @@ def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_
             for name in columns:
                 if not row.get(name) or not os.path.isfile(path.parent / row[name]):
                     raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')[:200]!r} is not a file.")
-            rows[line] = {name: path.parent / row[name] for name in columns}
+            rows.append(Row(line, {name: path.parent / row[name] for name in columns}, row.get("source_person", "")))
     if not rows:
         raise UserError(f"{path} lists no pairs.")
     return rows
@@ -86,23 +93,29 @@ def evaluate_pairs(
             table.to_csv(draft / "scores.csv", index=False)
         return table
     rows, experts, done = read_pairs(user_path(path)), experts or Experts(), []
-    for line, row in progress_bar(rows.items(), len(rows), path):
+    for row in progress_bar(rows, len(rows), path):
         try:
-            done.append(compare(**row, experts=experts))
+            done.append(compare(**row.files, experts=experts))
         except BadFile as error:
-            raise BadFile(f"{path}, line {line}: {error}") from error
+            raise BadFile(f"{path}, line {row.line}: {error}") from error
     features = torch.cat([one.readings.features for one in done]).unbind(1)
     conditions = CONDITIONS[: len(features)]
-    sources = [row["source"].resolve() for row in rows.values() if "source" in row]
-    known = {source: one.source_identity for source, one in zip(sources, done, strict=False)}
-    if len(known) > 1:  # the gallery is the table's own sources
-        gallery, places = torch.cat(list(known.values())), {source: n for n, source in enumerate(known)}
-        for (source, (faces, readings, _)), (k, name) in product(
-            zip(sources, done, strict=True), enumerate(conditions)
-        ):
-            hits = metrics.identity_retrieval(readings.identity[:, k], gallery, torch.tensor(places[source]))
-            hits &= readings.found | (name != SWAP)
-            faces.loc[faces["condition"] == name, "identity_retrieval"] = hits.double().numpy()
+    _add_retrieval(rows, done, conditions)
     summary = measure.summarise(pd.concat([one.faces.assign(pair=n) for n, one in enumerate(done)], ignore_index=True))
     distances = measure.distribution_rows(dict(zip(conditions, features, strict=True)), experts)
     return pd.concat([summary, distances], ignore_index=True)
+
+
+def _add_retrieval(rows: list[Row], done: list[Comparison], conditions: list[str]) -> None:
+    """Add to each comparison whether, of all the table's source files, the nearest shows the right person."""
+    sources = [row.files["source"].resolve() for row in rows if "source" in row.files]
+    people = {source: row.person or str(source) for source, row in zip(sources, rows, strict=False)}
+    if len(set(people.values())) < 2:
+        return
+    embeddings = {source: one.source_identity for source, one in zip(sources, done, strict=True)}
+    gallery, names = torch.cat([x for x in embeddings.values() if x is not None]), np.array(list(people.values()))
+    for source, (faces, readings, _) in zip(sources, done, strict=True):
+        hits = names[(readings.identity @ gallery.T).argmax(-1).numpy()] == people[source]  # (frames, conditions)
+        hits[:, conditions.index(SWAP)] &= readings.found.numpy()
+        for name, column in zip(conditions, hits.T, strict=True):
+            faces.loc[faces["condition"] == name, "identity_retrieval"] = column.astype(float)

@@ -16,6 +16,7 @@ from minifs import UserError
 from minifs.experts.builtin import look
 from minifs.experts.outside import Outside, loading
 from minifs.experts.scan import distinct
+from minifs.files import user_path
 from minifs.geometry import crop, crop_side, invert, similarity, transform, zoom
 
 # The eyes, the nose's tip and the mouth's corners: where SCRFD puts them in our crop, and ArcFace's template.
@@ -39,13 +40,15 @@ class Pack:
         with loading("the insightface library", INSTALL):
             import insightface
 
-        self.folder = Path("~/.insightface" if root is None else root).expanduser() / "models" / name
+        self.folder = user_path("~/.insightface" if root is None else root) / "models" / name
         advice = f"Fetch {RELEASES}/{name}.zip, and put its .onnx files directly in {self.folder}."
         with loading(f"the InsightFace pack {name}", advice):
             if root is None:
                 insightface.utils.ensure_available("models", name)
             if not self.folder.is_dir():
                 raise UserError(f"{self.folder} is not a folder")
+            files = sorted(self.folder.glob("*.onnx")) or sorted(self.folder.glob("*/*.onnx"))
+            self.folder = files[0].parent if files else self.folder  # antelopev2's zip holds a folder
             try:  # given a folder instead of a name, the library downloads nothing
                 found = insightface.app.FaceAnalysis(str(self.folder), allowed_modules=["detection", "recognition"])
             except AssertionError as error:
