@@ -115,8 +115,8 @@ def _frame_fault(before: np.ndarray, after: np.ndarray, faces: Tensor, experts: 
         moved = (there - here)[ANCHORS].norm(dim=1).mean() / crop_side(align(face))
         if moved > MOST_MOVED if found[1] else len(find.find_faces(after, experts, faces)):
             return "its head is in another place"
-        colours = cv2.absdiff(_thumbnail(before, 32), _thumbnail(after, 32)).max(-1)
-        if moved < HARDLY_MOVED and (colours <= 5).mean() > 0.4:  # a new head and body before a smooth backdrop
+        old, new = (cv2.cvtColor(_thumbnail(image, 32), cv2.COLOR_RGB2GRAY) for image in (before, after))
+        if moved < HARDLY_MOVED and (cv2.absdiff(old, new) <= 2).mean() > 0.36:  # a new figure on the same backdrop
             return None
     return None if _best_kept(before, after) > KEPT_ANYWHERE else "it shows another scene"
 
