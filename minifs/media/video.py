@@ -200,7 +200,7 @@ class Video:
         """The first stream of moving pictures, ready to decode."""
         streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
         if not streams or streams[0].codec_context is None:
-            raise BadFile(f"{self.path} holds no video that can be decoded.")
+            raise BadFile(f"{self.path} holds no video that can be decoded. If it should, it may be cut short.")
         if "mpeg" in container.format.name:  # FFmpeg would fill in a missing time from the next recording's clock
             container.flags &= ~av.container.Flags.gen_pts.value
         codec = streams[0].codec_context
