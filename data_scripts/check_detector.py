@@ -2,11 +2,15 @@
 
     python data_scripts/check_detector.py DATA      # the folder of real test data: see docs/data.md
 
-Every picture, swapped or not, is saved as a JPEG without a caption, and then given to `detect`.
+Every picture, swapped or not, is saved as a JPEG without a caption, and a clip's first 25 frames as H.264.
+The file is then given to `detect`.
 """
 
 import sys
 import tempfile
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +24,13 @@ from minifs.experts import Experts
 from minifs.faces.track import main_faces
 from minifs.files import BadFile
 from minifs.forensics import emotion
-from minifs.forensics.detect import detect
+from minifs.forensics.detect import ENOUGH_FRAMES, VERDICTS, detect
 from minifs.forensics.fakes import swapper_for
+from minifs.forensics.treatments import TREATMENTS
 from minifs.geometry import to_uint8
 from minifs.media.files import list_media
 from minifs.media.images import read_image, write_image
-from minifs.media.video import spread_frames
+from minifs.media.video import read_frames, spread_frames, write_video
 from minifs.swap import swap_file
 
 data, experts = Path(sys.argv[1]), Experts()
@@ -39,30 +44,52 @@ print(f"London, smiling or not: {((names == 'happiness') == smiling).sum()} of {
 print(f"by name, among seven: {(names == np.where(smiling, 'happiness', 'neutral')).sum()}")
 
 
-def report(name, pictures):
-    scores = []
+def report(name, files):
+    verdicts = Counter()
+    for file in files:
+        with suppress(BadFile):  # it shows no face
+            verdicts[detect(file, experts=experts)["verdict"]] += 1
+    print(f"{name}:", ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS), flush=True)
+
+
+def saved(pictures):
     for picture in pictures:
         write_image(folder / "picture.jpg", picture, synthetic=False)
-        try:
-            scores.append(detect(folder / "picture.jpg", experts=experts)["score"])
-        except BadFile:  # it shows no face
-            continue
-    print(f"{name}: {np.greater(scores, 0.5).sum()} of {len(scores)} over 0.5", flush=True)
+        yield folder / "picture.jpg"
 
 
-def swaps(name):
-    swapper, fronts = swapper_for(name, experts), [file for file in photos if file.name == "neutral_front.jpg"]
-    for n, file in enumerate(photos[::3]):
+def filmed(files, treat):
+    for file in files:
+        write_video(folder / "clip.mp4", map(treat, islice(read_frames(file)[0], ENOUGH_FRAMES)), synthetic=False)
+        yield folder / "clip.mp4"
+
+
+def swaps(name, targets, suffix=".png"):
+    swapper, out = swapper_for(name, experts), folder / f"swap{suffix}"
+    for n, file in enumerate(targets):
         source = fronts[(n // 2 + 1 + n % 2) % len(fronts)] if swapper.one_shot else None
-        swap_file(file, swapper, folder / "swap.png", source=source, label=False, experts=experts)
-        yield read_image(folder / "swap.png")
+        swap_file(file, swapper, out, source=source, label=False, experts=experts)
+        yield out
 
+
+fronts = [file for file in photos if file.name == "neutral_front.jpg"]
+views = {"front": photos[::3], "three-quarter": [photos[3 * n + 1 + n // 2 % 2] for n in range(len(photos) // 3)]}
+talkers = [list_media(data / "grid" / name)[0] for name in ("talker_a", "talker_b")]
+clips = {"GRID": talkers + list_media(data / "grid" / "others"), "Intel": list_media(data / "intel")}
+stills = {"London": [read_image(file) for file in photos[::5]]}  # every person, and every view
+stills |= {name: [x for file in clips[name] for x in spread_frames(file, 12 // len(clips[name]))] for name in clips}
 
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
-    report("Untouched avatars", to_uint8(portraits([target_scene(t, 0) for _, t in unseen_pairs()])[0].images))
-    report("Untouched London", map(read_image, photos))
-    for name, each in ("grid", 5), ("intel", 25):
-        report(f"Untouched {name}", (frame for file in list_media(data / name) for frame in spread_frames(file, each)))
-    for name in "ghost", "restored", "amazingft", "warp", "liae":
-        report(f"London, swapped by {name}", swaps(name))
+    for name in "ghost", "restored", "amazingft", "liae", "warp":
+        for view, targets in views.items():
+            report(f"London, {view}, swapped by {name}", saved(map(read_image, swaps(name, targets))))
+    report("GRID clips, swapped by ghost", swaps("ghost", filmed(clips["GRID"], np.asarray), ".mp4"))
+    report("Untouched avatars", saved(to_uint8(portraits([target_scene(t, 0) for _, t in unseen_pairs()])[0].images)))
+    report("Untouched London", saved(map(read_image, photos)))
+    for name, pictures in stills.items():
+        report(f"{name} stills, treated", saved(treat(x) for treat in TREATMENTS.values() for x in pictures))
+    for name, files in clips.items():
+        report(f"{name} clips, untouched", filmed(files, np.asarray))
+        treatments = (TREATMENTS[how] for how in ("enlarged", "bilateral filter", "JPEG 10"))
+        report(f"{name} clips, treated", (file for treat in treatments for file in filmed(files, treat)))

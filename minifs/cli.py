@@ -248,16 +248,11 @@ def detect(
     root: Root = None,
     pack: Pack = "buffalo_l",
 ) -> None:
-    """Score a picture or a video from 0 (real) to 1 (one of this course's swaps)."""
-    from minifs.forensics.detect import detect
+    """Say whether a picture or a video shows one of this course's swaps, or why it cannot tell."""
+    from minifs.forensics.detect import describe, detect
 
     result = detect(file, original, out, _experts(kind, root, pack), overwrite=overwrite)
-    lines = [f"{name}: {round(value, 3)}" for name, value in result.items() if type(value) in (int, float)]
-    lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
-    if result["trust"] < 0.5:
-        lines += ["The face is too small to judge well: a low score does not show that it is real."]
-    lines += [f"marked as synthetic: {'yes' if result['marked'] else 'no'}", result["caveat"]]
-    _print(result, "\n".join(lines), as_json)
+    _print(result, describe(result), as_json)
 
 
 @app.command()

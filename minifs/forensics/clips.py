@@ -8,8 +8,9 @@ from minifs.avatars import EMOTIONS, Scene, talking_clip
 from minifs.experts import Experts
 from minifs.forensics import fakes
 from minifs.forensics.cues import read_faces
+from minifs.forensics.detail import read_detail
 from minifs.forensics.network import ImageScorer
-from minifs.geometry import Faces
+from minifs.geometry import Faces, to_uint8
 
 FPS = 10
 SWAPS = ["liae", *fakes.ONE_SHOT]
@@ -26,8 +27,8 @@ class Clip:
         self.scenes = talking_clip(person, seconds, FPS, seed=10 + take, emotion=list(EMOTIONS)[take % len(EMOTIONS)])
         self.faces = fakes.pictures(self.scenes)
 
-    def altered(self, how: str = "real") -> Faces:
-        """The clip's aligned crops: "real", or changed by one of `ALTERATIONS`."""
+    def pictures(self, how: str = "real") -> Faces:
+        """The clip's frames: "real", or changed by one of `ALTERATIONS`."""
         faces = self.faces
         if how in SWAPS:
             source = fakes.pictures([Scene(self.scenes[0].person + 1 + self.take, place=1)])
@@ -36,10 +37,19 @@ class Clip:
             faces = fakes.reenacted(faces, self.scenes, list(EMOTIONS)[(self.take + 3) % len(EMOTIONS)], FPS)
         elif how != "real":
             faces = {"blurred": fakes.blurred(faces), "compressed": fakes.compressed(faces, 30)}[how]
-        faces = fakes.aligned(faces)
+        return faces
+
+    def altered(self, how: str = "real") -> Faces:
+        """Their aligned crops."""
+        return self._crops(self.pictures(how))
+
+    def _crops(self, pictures: Faces) -> Faces:
+        faces = fakes.aligned(pictures)
         return Faces(faces.images, self.experts.landmarks(faces.images)[0], faces.matrices, faces.person)
 
     def read(self, how: str = "real") -> pd.DataFrame:
         """A row for each frame, as `detect` reads a file."""
-        faces = self.altered(how)
-        return read_faces(faces, self.experts).assign(log_odds=shipped_scorer()(faces.images).numpy(), trust=1)
+        pictures = self.pictures(how)
+        faces = self._crops(pictures)
+        detail = read_detail(list(to_uint8(pictures.images)), pictures.images.shape[-1] * pictures.landmarks)
+        return read_faces(faces, self.experts).join(detail).assign(log_odds=shipped_scorer()(faces.images).numpy())

@@ -50,6 +50,7 @@ def clip_cues(frames: pd.DataFrame) -> dict[str, float]:
 
 def auc(real: ArrayLike, fake: ArrayLike) -> float:
     """The area under the ROC curve: the chance that a fake outscores a real one, with ties counting half."""
-    ordered = np.sort(np.asarray(real))
-    beaten = sum(np.searchsorted(ordered, np.asarray(fake), side) for side in ("left", "right"))  # type: ignore[call-overload]
-    return float(np.mean(beaten) / (2 * len(ordered)))
+    from sklearn.metrics import roc_auc_score
+
+    sides = np.ravel(real), np.ravel(fake)
+    return float(roc_auc_score(np.repeat([0, 1], [len(side) for side in sides]), np.concatenate(sides)))

@@ -1,6 +1,7 @@
-"""Score a file: the image network on every face, and for a clip a smaller say from how the face behaves."""
+"""Judge a file: is a face in it a swap, does it show no sign of one, or can the detector not tell?"""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,16 @@ import torch
 from scipy.special import expit
 
 from minifs import ASSETS, UserError
+from minifs.evaluation.takes import require_same_take
 from minifs.experts import Experts
 from minifs.faces.track import face_batches
 from minifs.files import check_input
 from minifs.forensics import emotion
 from minifs.forensics.cues import CUES, clip_cues, read_faces
+from minifs.forensics.detail import read_detail
 from minifs.forensics.fakes import SIZE
-from minifs.forensics.network import PRIOR, ImageScorer
-from minifs.geometry import Faces, crop_side
+from minifs.forensics.network import ImageScorer
+from minifs.geometry import Faces
 from minifs.media.marks import is_marked
 from minifs.media.outputs import output_folder
 
@@ -27,47 +30,68 @@ if TYPE_CHECKING:
 CAVEAT = "This detector knows only this course's swaps. Its score is no evidence about a real case."
 CUE_WEIGHTS = ASSETS / "detector" / "cues.json"
 ENOUGH_FRAMES = 25  # for the cues of a clip to count
-# The cues were learnt from avatars, who glance about more than a person who reads to a camera. So they can only
-# tip a close call: this is the most that they move the log-odds.
-MOST_FROM_CUES = 1.0
+MOST_FROM_CUES = 1.0  # the most that they lower the log-odds
+# These were chosen on avatars and on London's training people.
+SHARP_ENOUGH = -0.75  # about a crop of 80 px. A head with less detail is nearly as soft as a swap
+SOFT, SOFTEST = 0.4, 1.25  # eyes under the first are like a real face's, and past the second add nothing more
+SOFTNESS_WEIGHT = 8  # log-odds for each unit of softness over 1
 
-
-def trust(crop_px: np.ndarray) -> np.ndarray:
-    """How far a face's evidence counts, from 0 to 1: the share that it has of the pixels beyond a swap's own 64².
-
-    A real face that small is as soft as a swap, and would be accused of being one.
-    """
-    return ((crop_px**2 - 64**2) / (SIZE**2 - 64**2)).clip(0, 1)
+VERDICTS = ["no sign of a swap", "cannot tell", "likely a swap"]  # from the least suspect
+NO_SIGN, CANNOT_TELL, SWAP = VERDICTS
 
 
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
-    """A row for each face in each frame. `.attrs["frames"]` counts the frames, with a face or without."""
-    rows, count = [], 0
-    for count, seen in face_batches(path, experts):  # noqa: B007
+    """A row for each face in each frame."""
+    rows = []
+    for _, seen in face_batches(path, experts):
         if not seen:
             continue
         frames, tracks, images, landmarks = zip(*seen, strict=True)
         faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
         x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
         place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
-        place["trust"] = trust(crop_side(faces.matrices).numpy())
-        odds = PRIOR + place["trust"] * (scorer(faces.images).numpy() - PRIOR)
+        place["log_odds"] = scorer(faces.images).numpy()
+        measures = [read_detail(list(images), torch.stack(landmarks)), read_faces(faces, experts)]
         # As plain numbers: small arrays that stay would splinter the heap, and memory would grow with the clip.
-        rows += place.join(read_faces(faces, experts)).assign(log_odds=odds).to_dict("records")
-    table = pd.DataFrame(rows)
-    table.attrs["frames"] = count
-    return table
+        rows += place.join(measures).to_dict("records")
+    return pd.DataFrame(rows)
+
+
+def detailed(frames: pd.DataFrame) -> pd.DataFrame:
+    """The rows in which the head has detail enough to show a swap."""
+    return frames[frames["sharpness"] > SHARP_ENOUGH]
 
 
 def evidence(frames: pd.DataFrame) -> dict[str, float]:
     """What each part adds to the log-odds that one face is a swap."""
-    parts = {"image": float(frames["log_odds"].mean())}
+    clear = detailed(frames)
+    image, softness = (clear if len(clear) else frames)[["log_odds", "softness"]].mean()
+    parts = {"image": image, "softness": SOFTNESS_WEIGHT * (min(max(softness, SOFT), SOFTEST) - 1)}
     if len(frames) < ENOUGH_FRAMES:
         return parts
     model, cues = json.loads(CUE_WEIGHTS.read_bytes()), clip_cues(frames)
-    votes = np.array([model[name]["weight"] * (cues[name] - model[name]["centre"]) for name in CUES])
-    votes *= frames["trust"].mean() / max(np.abs(votes).sum() / MOST_FROM_CUES, 1)
+    # The weights were learnt from lively avatars. A real person may well stare, so a cue only counts in their favour.
+    votes = np.array([model[name]["weight"] * (cues[name] - model[name]["centre"]) for name in CUES]).clip(max=0)
+    votes /= max(-votes.sum() / MOST_FROM_CUES, 1)
     return parts | dict(zip(CUES, votes.tolist(), strict=True))
+
+
+def decide(frames: pd.DataFrame) -> dict[str, Any]:
+    """The answer for one face. The network takes some smooth real faces for swaps, so it never decides alone."""
+    parts, clear = evidence(frames), detailed(frames)
+    soft, trust = clear["softness"].mean() > SOFT, len(clear) / len(frames)
+    if trust < 0.5:
+        verdict, reason = CANNOT_TELL, "the head is too small, enlarged or blurred for a swap to show"
+    elif soft and sum(parts.values()) > 0:
+        verdict, reason = SWAP, "the face has a swap's texture, and its eyes are softer than the head around it"
+    elif soft:
+        verdict, reason = CANNOT_TELL, "the eyes are softer than the head, but smoothing or poor focus can do that too"
+    elif parts["image"] > 0:
+        verdict, reason = CANNOT_TELL, "the face has a swap's texture, but a filter or compression can do that too"
+    else:
+        verdict, reason = NO_SIGN, "the face has a natural texture, and its eyes are as sharp as the head around it"
+    score = None if verdict == CANNOT_TELL else float(expit(sum(parts.values())))
+    return {"verdict": verdict, "reason": reason, "score": score, "log_odds": parts, "trust": trust}
 
 
 def paired(original: pd.DataFrame, altered: pd.DataFrame) -> dict[str, float]:
@@ -92,66 +116,88 @@ def detect(
     model: str | Path = "detector",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """`score` comes from the pixels alone, from 0 (real) to 1 (a swap), and `marked` from the metadata alone.
+    """`score` runs from 0 (real) to 1 (a swap), and is None where the detector cannot tell.
 
-    Of several faces the most suspect is reported, leaving out those that are only glimpsed. `original` adds the
-    paper's paired measures. `out` is a folder for `frames.csv` and `frames.png`.
+    It comes from the pixels alone, and `marked` from the metadata alone. Of several faces the most suspect is
+    reported, leaving out those that are only glimpsed. `original` adds the paper's paired measures, over the
+    frames that both files have. `out` is a folder for `frames.csv` and `frames.png`.
     """
     inputs = [check_input(file) for file in filter(None, (path, original))]  # both, before the slow work on one
     experts, scorer = experts or Experts(), ImageScorer(model)
-    table = read_file(path, experts, scorer)
-    least = table["track"].value_counts().max() / 10
-    faces = [rows for _, rows in table.groupby("track") if len(rows) >= least]
-    frames = max(faces, key=lambda rows: sum(evidence(rows).values()))
-    parts = evidence(frames)
-    result = {"score": float(expit(sum(parts.values()))), "marked": is_marked(path), "log_odds": parts}
-    result |= {"track": int(frames["track"].iloc[0]), "frames": len(frames), "caveat": CAVEAT}
-    result |= {name: float(frames[name].mean()) for name in ("trust", "entropy_bits")}
-    if original:
-        theirs = read_file(original, experts, scorer)
-        if theirs.attrs["frames"] != table.attrs["frames"]:
-            counts = f"{theirs.attrs['frames']} frames and {path} has {table.attrs['frames']}"
-            raise UserError(f"{original} has {counts}. An original must match frame for frame.")
-        if (same := beside(frames, theirs)).empty:
-            raise UserError(f"{original} never has a face where {path} does. An original must show the same view.")
-        result |= paired(same, frames.loc[same.index])
-        frames = frames.join(same[["entropy_bits", "emotion"]].add_prefix("original_"))
-    if out:
-        from minifs.viz import save_figure
+    with output_folder(out, inputs, overwrite, ["frames.csv", "frames.png"]) if out else nullcontext() as draft:
+        if original:
+            require_same_take(inputs[1], inputs[0], experts)
+        table = read_file(path, experts, scorer)
+        theirs = read_file(original, experts, scorer) if original else table[:0]
+        least = table["track"].value_counts().max() / 10
+        faces = [(decide(rows), rows, beside(rows, theirs)) for _, rows in table.groupby("track") if len(rows) >= least]
+        result, frames, same = max(faces, key=lambda face: suspicion(face[0], face[2]))
+        result |= {"marked": is_marked(path), "faces": len(faces), "track": int(frames["track"].iloc[0])}
+        result |= {"frames": len(frames), "entropy_bits": float(frames["entropy_bits"].mean()), "caveat": CAVEAT}
+        if original:
+            if same.empty:
+                raise UserError(f"{original} never has a face where {path} does. An original must show the same view.")
+            result |= paired(same, frames.loc[same.index]) | {"compared_frames": len(same)}
+            frames = frames.join(same[["entropy_bits", "emotion"]].add_prefix("original_"))
+        if draft:
+            from minifs.viz import save_figure
 
-        with output_folder(out, inputs, overwrite) as draft:
-            names = {
-                column: frames[column].map(dict(enumerate(emotion.NAMES))) for column in frames.filter(like="emotion")
-            }
+            names = {name: frames[name].map(dict(enumerate(emotion.NAMES))) for name in frames.filter(like="emotion")}
             frames.assign(**names).round(4).to_csv(draft / "frames.csv", index=False)
-            save_figure(explain(frames, parts), draft / "frames.png")
+            save_figure(explain(frames, result), draft / "frames.png")
     return result
 
 
-def explain(frames: pd.DataFrame, parts: dict[str, float]) -> "Figure":
+def suspicion(result: dict[str, Any], original: pd.DataFrame) -> tuple[int, bool, float]:
+    """Orders faces by their verdict. Among equals, one that the original also shows comes first."""
+    return VERDICTS.index(result["verdict"]), not original.empty, sum(result["log_odds"].values())
+
+
+def describe(result: dict[str, Any]) -> str:
+    """What `detect` found, as text. The first line is the answer."""
+    # Metadata is no part of the score, but an answer that passed over it would mislead.
+    mark = " The file's metadata says that it is synthetic." if result["marked"] else ""
+    lines = [f"{result['verdict'].capitalize()}: {result['reason']}.{mark}", result["caveat"]]
+    if result["score"] is None:
+        lines += [f"score: none ({CANNOT_TELL})"]
+    else:
+        lines += [f"score: {result['score']:.3f}, from 0 (real) to 1 (a swap)"]
+        lines += [f"log-odds from {name}: {value:+.2f}" for name, value in result["log_odds"].items()]
+    lines += [f"track: {result['track']}" + (f", the most suspect of {result['faces']}" if result["faces"] > 1 else "")]
+    lines += [f"frames: {result['frames']}, of which {result['trust']:.0%} have enough detail"]
+    measures = (name for name in result if any(word in name for word in ("entropy", "emotion", "compared")))
+    lines += [f"{name}: {round(result[name], 3)}" for name in measures]
+    return "\n".join([*lines, f"marked as synthetic: {'yes' if result['marked'] else 'no'}"])
+
+
+def explain(frames: pd.DataFrame, result: dict[str, Any]) -> "Figure":
     """What each frame showed, beside what each part added to the score."""
     import matplotlib.pyplot as plt
 
-    panels = {"score": "network's\nscore", "entropy_bits": "entropy\n(bits)", "emotion": ""}
-    panels |= {"eye_yaw_deg": "eyes'\nyaw (°)", "eye_opening": "eyes\nopen"}
+    panels = {"log_odds": "network's\nlog-odds", "sharpness": "head's\nsharpness", "softness": "eyes'\nsoftness"}
+    panels |= {
+        "entropy_bits": "entropy\n(bits)",
+        "emotion": "",
+        "eye_yaw_deg": "eyes'\nyaw (°)",
+        "eye_opening": "eyes\nopen",
+    }
     figure, axes = plt.subplot_mosaic(
-        [[name, "parts"] for name in panels], figsize=(9, 5.6), width_ratios=(3, 1), layout="constrained"
+        [[name, "parts"] for name in panels], figsize=(9, 7), width_ratios=(3, 1), layout="constrained"
     )
-    frames = frames.assign(score=expit(frames["log_odds"]))
     for name, label in panels.items():
         if f"original_{name}" in frames:
             axes[name].plot(frames["frame"], frames[f"original_{name}"], ".-", color="0.65", label="original")
         axes[name].plot(frames["frame"], frames[name], ".-", label="this file")
         axes[name].set_ylabel(label)
         axes[name].tick_params(labelbottom=name == "eye_opening")
-    axes["score"].set_ylim(-0.05, 1.05)
+    for name, threshold in {"log_odds": 0, "sharpness": SHARP_ENOUGH, "softness": SOFT}.items():
+        axes[name].axhline(threshold, color="k", lw=0.8, ls=":")
     axes["emotion"].set_yticks(range(len(emotion.NAMES)), emotion.NAMES, fontsize=6)
     axes["entropy_bits"].legend(fontsize=7, ncols=2)
     axes["eye_opening"].set_xlabel("frame")
+    parts = result["log_odds"]
     axes["parts"].barh(list(parts), list(parts.values()), color=["C3" if v > 0 else "C0" for v in parts.values()])
     axes["parts"].axvline(0, color="k", lw=0.8)
-    axes["parts"].set(
-        xlabel="← real   log-odds   swap →", title=f"score {expit(sum(parts.values())):.2f}", ylim=(4.5, -0.5)
-    )
+    axes["parts"].set(xlabel="← real   log-odds   swap →", title=result["verdict"], ylim=(5.5, -0.5))
     figure.suptitle(CAVEAT, fontsize=10)
     return figure

@@ -77,7 +77,7 @@ def as_filmed(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor
 
 
 def as_streamed(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor:
-    """Some become small, hazy faces in a hard-squeezed video. Such codecs wipe skin smooth, much as a swap does."""
+    """Some become small, hazy faces in heavily compressed video, whose codecs smooth skin much as a swap does."""
 
     def squeeze(frame: np.ndarray) -> np.ndarray:
         side, contrast = int(rng.integers(48, 112)), rng.uniform(0.35, 1)
