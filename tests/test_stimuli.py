@@ -113,9 +113,11 @@ def test_no_list_name_time_size_or_format_tells_the_control(tmp_path, picture, c
             (stream,) = container.streams
             frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(stream)])
             tags = str([container.metadata, stream.metadata, stream.codec_context.extradata, container.duration])
+            tags += f"{stream.codec_context.bit_rate} {[entry.size for entry in stream.index_entries]}"
             facts[frames.shape, stream.average_rate, tags, path.stat().st_size, path.stat().st_mtime_ns] += 1
         pixels.add(frames.tobytes())
         assert len(zlib.compress(path.read_bytes())) > path.stat().st_size - 1000  # a zip does not undo the padding
+    assert all(map(is_marked, paths))
     assert len(pixels) == 18 and [(*fact[:2], n) for fact, n in facts.items()] == [((10, 48, 64, 3), Fraction(25), 18)]
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
 
 from minifs import UserError
 from minifs.experts import Experts
 from minifs.faces.track import track
-from minifs.files import say
+from minifs.files import say, whole
 from minifs.media.images import read_image, write_image
-from minifs.media.video import HLG, PQ, Video, is_video, read_frames, write_video
+from minifs.media.video import HLG, PQ, Video, is_video, open_video, read_frames, write_video
 
 MOST_FPS = Fraction(60)
 
@@ -94,6 +95,36 @@ def write_stimulus(path: Path, out: Path, form: Format, dither: bool = False) ->
         write_video(out, images, form.fps)
     else:
         write_image(out, next(images))
+
+
+def match_bit_rates(clips: Sequence[Path]) -> None:
+    """Pad each frame to its largest size in any of the clips, since a file manager shows a clip's bit rate."""
+    sizes = []
+    for clip in clips:
+        with open_video(clip) as container:
+            sizes.append([packet.size for packet in container.demux() if packet.size])
+    largest = np.max(sizes, 0).tolist() if clips else []
+    for clip in clips:
+        with (
+            whole(clip) as draft,
+            open_video(clip) as old,
+            av.open(f"file:{draft}", "w", "mp4", container_options={"movflags": "+faststart"}) as new,
+        ):
+            new.metadata.update(old.metadata)
+            stream = new.add_stream_from_template(old.streams[0])
+            for size, packet in zip(largest, old.demux(), strict=False):
+                grown = av.Packet(_filler(size - packet.size) + bytes(packet))
+                for name in "pts", "dts", "duration", "time_base", "is_keyframe":
+                    setattr(grown, name, getattr(packet, name))
+                grown.stream = stream
+                new.mux(grown)
+
+
+def _filler(gap: int) -> bytes:
+    """An H.264 SEI unit of `gap` + 24 bytes. It holds messages of random user data, which decoders skip."""
+    rng, lengths = np.random.default_rng(), [198] * (gap // 200) + [16 + gap % 200]
+    messages = (bytes([5, n]) + rng.integers(1, 256, n, np.uint8).tobytes() for n in lengths)  # a 0 would need escaping
+    return (gap + 20).to_bytes(4) + b"\x06" + b"".join(messages) + b"\x80"
 
 
 def padded(path: Path, size: int) -> bytes:

@@ -22,7 +22,7 @@ from minifs.media.images import read_image, write_image
 from minifs.media.marks import caption
 from minifs.media.outputs import output_folder
 from minifs.media.video import is_video, read_frames
-from minifs.perception.alike import Format, common_format, padded, write_stimulus
+from minifs.perception.alike import Format, common_format, match_bit_rates, padded, write_stimulus
 from minifs.perception.design import (
     CONSENT,
     DEBRIEF,
@@ -108,6 +108,8 @@ def make_survey(
                     write_stimulus(path, place := batch / name, forms[scene], dither)
                     for role, picture in zip(ROLES, references.get(scene, ()), strict=False):
                         write_image(place.with_suffix(f".{role}.png"), read_image(picture), synthetic=False)
+        for n in range(len(batches)):
+            match_bit_rates(list(scratch.glob(f"{n}/*.mp4")))
         _publish(list(scratch.glob("*/*")), draft / "page")
         (draft / "page" / "index.html").write_text(_page(book, draft / "page"), encoding="utf-8")
         lines = [f"{key} = {_toml(value)}" for key, value in head.items()] + ["", "[stimuli]"]
