@@ -21,8 +21,8 @@ from minifs.methods import liae
 from minifs.settings import change
 
 LAPTOP, PAPER = liae.PRESETS["laptop"], liae.PRESETS["paper"]
-ITS_OWN = ("optimiser", "rate", "warmup_steps", "decay_steps", "init", "flip_target", "rotate_deg", "scale", "shift")
-DEEPFACELAB = {name: getattr(PAPER, name) for name in (*ITS_OWN, "colour", "warp")} | {"condition": "dfl"}
+ITS_OWN = ("optimiser", "rate", "warmup_steps", "decay_steps", "init", "rotate_deg", "scale", "shift")
+DEEPFACELAB = {name: getattr(PAPER, name) for name in (*ITS_OWN, "colour", "warp")} | {"condition": "dfl", "flip": True}
 OURS = [100, 200, 300, 400, 500, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000]
 # Each recipe's changes to `laptop`, and the steps at which it is scored. Those named plain run plain.
 RECIPES: dict[str, tuple[dict[str, Any], list[int]]] = {

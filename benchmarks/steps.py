@@ -83,7 +83,8 @@ def step_rows(name: str) -> Iterator[Row]:
 
 def forward_row(name: str, network: nn.Module, inputs: list[torch.Tensor], rounds: int, target: float) -> Row:
     inputs = [tensor.to(DEVICE) for tensor in inputs]
-    tuned, fp32 = devices.freeze(copy.deepcopy(network), DEVICE), devices.place(copy.deepcopy(network), DEVICE).eval()
+    tuned = devices.round_weights(copy.deepcopy(network), DEVICE)
+    fp32 = devices.place(copy.deepcopy(network), DEVICE).eval()
     with plain():
         network = devices.place(network, DEVICE).eval()
     with torch.no_grad():

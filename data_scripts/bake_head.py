@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from minifs import ASSETS
-from minifs.avatars.head import EYEBALL, MOUTH, SKIN, TEETH, rotation
+from minifs.avatars.head import EYEBALL, MOUTH, SKIN, TEETH
 from minifs.avatars.raster import depth_buffer, rasterise, split_quads, vertex_normals
+from minifs.geometry import rotation
 
 DATA = Path(sys.argv[1])
 TARGETS = DATA / "mpfb2" / "targets"

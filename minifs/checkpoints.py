@@ -122,8 +122,7 @@ class Checkpoints:
                 self.signals[signal.SIGINT] = 0
                 self.flush()
         if self.signals:
-            if self.trainer.leads:
-                self.tell(f"Stopped, with step {self.run.step} saved in {self.folder}. Run it again to resume.")
+            self.tell(f"Stopped, with step {Run(self.folder).step} saved in {self.folder}. Run it again to resume.")
             obey(min(self.signals))
 
     def begin(self) -> None:

@@ -277,9 +277,8 @@ def claims(as_json: Json = False) -> None:
     from minifs.claims import ledger
 
     rows = ledger()
-    block = (
-        "{paper}: {claim}\n  reported: {reported}\n  measured: {measured}\n  verdict:  {verdict}\n  rerun:    {command}"
-    )
+    block = "{paper}: {claim}\n  reported: {reported}\n  measured: {measured}\n  scale:    {scale}\n"
+    block += "  verdict:  {verdict}\n  rerun:    {command}"
     _print(rows, "\n\n".join(block.format(**row) for row in rows), as_json)
 
 

@@ -41,7 +41,7 @@ def place(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
-def freeze(network: Network, device: torch.device) -> Network:
+def round_weights(network: Network, device: torch.device) -> Network:
     """Ready a trained network for `mixed`, which would otherwise round its weights again at every call."""
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):

@@ -208,6 +208,16 @@ def gaze_angles(vectors: Tensor) -> Tensor:
     return torch.stack([y.atan2(x.hypot(z)), x.atan2(z)], -1).rad2deg()
 
 
+def rotation(angles_deg: Tensor) -> Tensor:
+    """Matrices (N, 3, 3) from (pitch, yaw, roll). The nose then points along `gaze_vector((pitch, yaw))`."""
+    (cp, cy, cr), (sp, sy, sr) = angles_deg.deg2rad().cos().T, angles_deg.deg2rad().sin().T
+    one, zero = torch.ones_like(cp), torch.zeros_like(cp)
+    pitch = torch.stack([one, zero, zero, zero, cp, sp, zero, -sp, cp], 1).view(-1, 3, 3)
+    yaw = torch.stack([cy, zero, sy, zero, one, zero, -sy, zero, cy], 1).view(-1, 3, 3)
+    roll = torch.stack([cr, -sr, zero, sr, cr, zero, zero, zero, one], 1).view(-1, 3, 3)
+    return yaw @ pitch @ roll
+
+
 def turn_gaze(angles_deg: Tensor, matrices: Tensor) -> Tensor:
     """Carry (pitch, yaw), (N, 2), through matrices that turn or mirror the picture: from a crop to its frame."""
     vectors = gaze_vector(angles_deg)

@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.avatars.head import rotation
-from minifs.geometry import angle_between, gaze_angles, gaze_vector
+from minifs.geometry import angle_between, gaze_angles, gaze_vector, rotation
 from minifs.losses.reconstruction import ssim_map
 
 

@@ -72,7 +72,7 @@ class Muon(torch.optim.AdamW):
     """Keller Jordan's Muon for the hidden layers' weights, and AdamW for the rest.
 
     A layer's gradient is dominated by a few directions. Muon orthogonalises the momentum, so that the rare
-    directions learn as fast. Its step is scaled to Adam's size, and so one rate serves both.
+    directions learn as fast. Its step is scaled to Adam's size, and so one learning rate serves both.
     """
 
     def __init__(self, module: nn.Module, rate: float, weight_decay: float = 0.0) -> None:

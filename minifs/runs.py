@@ -58,9 +58,9 @@ class Run:
         """Open shipped weights by name, or any run by its path. `./liae` is a path; `liae` is a name."""
         if isinstance(name, Run):
             name = name.folder
-        folder = ASSETS / name if isinstance(name, str) and name in shipped() else user_path(name)
+        folder = ASSETS / name if isinstance(name, str) and name in shipped_names() else user_path(name)
         if not os.path.isfile(folder / SETTINGS):
-            names = ", ".join(shipped()) or "none"
+            names = ", ".join(shipped_names()) or "none"
             raise UserError(f"{name} is neither a run folder with a {SETTINGS} nor shipped weights ({names}).")
         run = cls(folder)
         if method and run.method != method:
@@ -174,7 +174,7 @@ class Run:
         return Run(folder)
 
 
-def shipped() -> list[str]:
+def shipped_names() -> list[str]:
     return sorted(path.parent.name for path in ASSETS.glob(f"*/{SETTINGS}"))
 
 

@@ -5,7 +5,7 @@ import torch
 
 from minifs import geometry as g
 from minifs.avatars import Scene, random_scene, render
-from minifs.data import labelled
+from minifs.data import expert_batches
 from minifs.data.avatars import avatar_set
 from minifs.experts import Experts, builtin
 from minifs.faces.blend import transfer_colour
@@ -63,9 +63,9 @@ def test_muon_fits_a_convolution():
 
 
 def test_labels_follow_the_picture_through_augmentation():
-    jitter = labelled.Jitter(shift=0.05, roll_deg=20, covered=0, light=0, coarsest=0.9)
+    ranges = expert_batches.Augmentation(shift=0.05, roll_deg=20, occluded=0, light=0, coarsest=0.9)
     with seeded(0):
-        batch = labelled.draw(avatar_set(range(4), 4, 96), 32, g.zoom(1.0), (96, 96), jitter)
+        batch = expert_batches.draw(avatar_set(range(4), 4, 96), 32, g.zoom(1.0), (96, 96), ranges)
     near_eyes = g.eye_mask(batch["landmarks"], 96)[:, 0]
     assert near_eyes[batch["parts"] == g.PARTS.index("eyes")].mean() > 0.9
     assert (batch["landmarks"][:, 36, 0] < batch["landmarks"][:, 45, 0]).all()

@@ -102,16 +102,16 @@ def test_a_student_of_one_block_learns_from_a_teacher(encoder, tmp_path):
 
 @pytest.mark.parametrize("name", ["ghost", "amazingft"])
 def test_the_shipped_model_swaps_unseen_people(name):
-    trial = Trial.of(unseen_pairs(16))
+    trial = Trial.of(unseen_pairs(32))
     means = trial.measure({"swap": trial.swap(load_swapper(name)), "none": trial.target.images})
     swap, none = (rows.mean(numeric_only=True) for _, rows in means.groupby("condition", sort=False))
-    assert swap["nearer_source"] > 0.8 and swap["true_swap_psnr_db"] > none["true_swap_psnr_db"] + 1.5
+    assert swap["nearer_source"] > 0.9 and swap["true_swap_psnr_db"] > none["true_swap_psnr_db"] + 1.5
 
 
 def test_the_restorer_beats_bicubic():
-    psnr = check_restorer(load_swapper("ghost", restorer="restorer"), range(3000, 3016))
+    psnr = check_restorer(load_swapper("ghost", restorer="restorer"), range(3000, 3032))
     gain = psnr["restorer"] - psnr["bicubic"]
-    assert gain["degraded"] > 1.3 and gain["halved"] > 0.7
+    assert gain["degraded"] > 1.3 and gain["halved"] > 1
 
 
 def test_degrading_follows_its_seed_and_loses_detail():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pytest
 
 from minifs import UserError, studies
 from minifs.files import locked
-from minifs.runs import commit
+from minifs.runs import Run, commit
 from minifs.studies import read_results
 from minifs.studies.runner import Cell, CellsFailed, Cluster, Study, record, recorded, run
 
@@ -208,8 +209,9 @@ import os, sys, time
 from minifs.studies.runner import Cell, Study, run
 
 def measure(cell, folder):
-    (folder / str(os.getpid())).touch()
-    time.sleep(600)
+    from toys import GAN, fit
+
+    fit(GAN(steps=10**7, save_seconds=600), folder / "run", lambda _: (folder / f"{os.getpid()}.pid").touch())
 
 run(Study("toy", [Cell("a")], measure), sys.argv[1], workers=2)
 """
@@ -232,14 +234,15 @@ def has_ended(process):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
-def test_workers_stop_with_their_parent(tmp_path, stop):
+def test_workers_save_and_stop_with_their_parent(tmp_path, stop):
     script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)" + ENDLESS
-    parent = subprocess.Popen([sys.executable, "-c", script, tmp_path])
+    parent = subprocess.Popen([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent)
     try:
-        worker = psutil.Process(int(wait_for(lambda: list(tmp_path.glob("cells/*/work/*")))[0].name))
+        worker = psutil.Process(int(wait_for(lambda: list(tmp_path.glob("cells/*/work/*.pid")))[0].stem))
         parent.send_signal(getattr(signal, stop))
         assert parent.wait(120) == -getattr(signal, stop)
         assert wait_for(lambda: has_ended(worker))
+        assert Run(next(tmp_path.glob("cells/*/work/run"))).step > 0
     finally:
         parent.kill()
 

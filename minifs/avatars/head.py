@@ -48,13 +48,3 @@ def head_model() -> Head:
 
     with np.load(ASSETS / "head.npz") as file:
         return Head(**{name: convert(array) for name, array in file.items()})  # type: ignore[arg-type]
-
-
-def rotation(angles_deg: Tensor) -> Tensor:
-    """Matrices (N, 3, 3) from (pitch, yaw, roll). The nose then points along `gaze_vector((pitch, yaw))`."""
-    (cp, cy, cr), (sp, sy, sr) = angles_deg.deg2rad().cos().T, angles_deg.deg2rad().sin().T
-    one, zero = torch.ones_like(cp), torch.zeros_like(cp)
-    pitch = torch.stack([one, zero, zero, zero, cp, sp, zero, -sp, cp], 1).view(-1, 3, 3)
-    yaw = torch.stack([cy, zero, sy, zero, one, zero, -sy, zero, cy], 1).view(-1, 3, 3)
-    roll = torch.stack([cr, -sr, zero, sr, cr, zero, zero, zero, one], 1).view(-1, 3, 3)
-    return yaw @ pitch @ roll

@@ -18,8 +18,8 @@ HAIR_COLOURS = [(200, 168, 118), (150, 112, 72), (128, 72, 42), (86, 60, 42), (5
 IRIS_COLOURS = [(112, 142, 168), (118, 134, 136), (104, 120, 80), (122, 92, 52), (80, 50, 30), (44, 29, 22)]
 CUTS = ("shaved", "short", "fringe", "parted", "curls")
 # How far a feature varies between people, where 1 is the most that MakeHuman allows.
-SPREAD = {"forehead-nubian": 0.08, "neck-scale-vert": 0.06, "forehead-scale": 0.15, "ear-trans": 0.15, "asym": 0.2}
-SPREAD |= {"head-scale": 0.18, "mouth-trans": 0.2, "nose-trans": 0.22, "chin-height": 0.22, "eye-trans": 0.28}
+DEVIATIONS = {"forehead-nubian": 0.08, "neck-scale-vert": 0.06, "forehead-scale": 0.15, "ear-trans": 0.15, "asym": 0.2}
+DEVIATIONS |= {"head-scale": 0.18, "mouth-trans": 0.2, "nose-trans": 0.22, "chin-height": 0.22, "eye-trans": 0.28}
 # MakeHuman's average face is slighter than the average of photographed adults.
 FULLER = {"mouth-scale-horiz-incr": 0.45, "chin-height-incr": 0.3, "chin-width-incr": 0.2, "eye-scale-incr": 0.15}
 
@@ -66,14 +66,14 @@ def _pick(palette: list[tuple[int, int, int]], place: float) -> np.ndarray:
 
 
 @cache
-def _spreads() -> np.ndarray:
+def _deviations() -> np.ndarray:
     names = head_model().morph_names
-    return np.array([next((value for key, value in SPREAD.items() if name.startswith(key)), 0.32) for name in names])
+    return np.array([next((sd for key, sd in DEVIATIONS.items() if name.startswith(key)), 0.32) for name in names])
 
 
 def _shape(rng: np.random.Generator, tone: float, age: float, male: bool) -> Tensor:
     head = head_model()
-    weights = rng.normal(size=len(head.morphs)).clip(-2, 2) * _spreads()
+    weights = rng.normal(size=len(head.morphs)).clip(-2, 2) * _deviations()
     for name, amount in FULLER.items():
         weights[head.morph_names.index(name)] += amount
     ancestry = rng.dirichlet([0.15 + 2.5 * tone**2, 0.6, 0.15 + 2 * (1 - tone) ** 2])

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from minifs import UserError
-from minifs.avatars import veils
-from minifs.avatars.head import head_model, rotation
+from minifs.avatars import overlays
+from minifs.avatars.head import head_model
 from minifs.avatars.people import Person, Style, person, style
 from minifs.avatars.places import Place, place
 from minifs.avatars.raster import ramp
 from minifs.avatars.scenes import EMOTIONS, Scene
-from minifs.geometry import gaze_angles, gaze_vector
+from minifs.geometry import gaze_angles, gaze_vector, rotation
 
 NECK = torch.tensor([[0.0], [-7], [-8]])  # the point that the head turns about
 FIELD_CM, EYE_LEVEL = 37.0, 0.46  # a portrait's width, and how far down it the eyes are
@@ -30,7 +30,7 @@ class Posed:
     gaze: Tensor  # (N, 3)
     actions: Tensor  # (N, A)
     vertices: Tensor  # (N, 3, V) in the camera's frame, in cm, with perspective applied
-    veils: list[veils.Veil]  # likewise
+    overlays: list[overlays.Overlay]  # likewise
     eyes: Tensor  # (N, 3, 2) centres of the eyeballs
     landmarks: Tensor  # (N, 3, 70)
 
@@ -39,7 +39,7 @@ def _actions(scenes: list[Scene], eye_in_head_deg: Tensor) -> Tensor:
     """Each scene's facial actions (N, A). The lids follow the gaze, as real ones do."""
     names, rows = head_model().action_names, []
     for scene, (pitch, yaw) in zip(scenes, eye_in_head_deg.tolist(), strict=True):
-        for given, known in ((scene.emotion, EMOTIONS), (scene.holding or "hand", veils.THINGS)):
+        for given, known in ((scene.emotion, EMOTIONS), (scene.holding or "hand", overlays.THINGS)):
             if given not in known:
                 raise UserError(f"A scene cannot have '{given}'. Choose from: {', '.join(known)}.")
         if unknown := set(scene.actions) - set(names):
@@ -73,16 +73,16 @@ def pose(scenes: list[Scene]) -> Posed:
         points[:, :2] *= distance / (distance - points[:, 2:])
         return points + shift + 0.5 * (eye_level + NECK)
 
-    hair = veils.hair(styles, shapes)
+    hair = overlays.hair(styles, shapes)
     lash_lengths = torch.tensor([0.6 if who.male else 0.95 for who in people])
     # A hand belongs to whoever wears the clothes, so a true swap keeps it.
     colours = [person(s.wears).skin if s.holding == "hand" else place(s.place).thing for s in scenes]
-    held = veils.held(
+    held = overlays.held(
         [s.holding for s in scenes], torch.tensor([s.held_at for s in scenes]).float(), torch.stack(colours)
     )
     sheets = [hair._replace(vertices=to_camera(hair.vertices, ramp(hair.vertices[:, 1:2], -26, -6)))]
-    for veil in (veils.lashes(vertices, lash_lengths), veils.glasses(styles, shapes), held):
-        sheets.append(veil._replace(vertices=to_camera(veil.vertices)))
+    for overlay in (overlays.lashes(vertices, lash_lengths), overlays.glasses(styles, shapes), held):
+        sheets.append(overlay._replace(vertices=to_camera(overlay.vertices)))
 
     _, y, z = head.rest
     vertices = to_camera(vertices, ramp(y + 0.55 * z, -21.5, -13.5))

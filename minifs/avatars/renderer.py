@@ -9,11 +9,11 @@ from torch import Tensor
 
 from minifs.avatars import shading
 from minifs.avatars.head import EYEBALL, head_model
+from minifs.avatars.overlays import atlas
 from minifs.avatars.pose import FIELD_CM, Posed, pose, to_portrait
 from minifs.avatars.raster import depth_buffer, rasterise, split_quads
 from minifs.avatars.scenes import EMOTIONS, Scene
 from minifs.avatars.skin import paint
-from minifs.avatars.veils import atlas
 from minifs.geometry import PARTS, Faces, align, compose, gaze_angles, invert, sample, transform, turn_gaze, warp, zoom
 
 PIXELS_AT_ONCE = 1 << 18  # small enough to stay in the processor's cache
@@ -67,10 +67,10 @@ def portraits(scenes: Sequence[Scene], size: int = 256) -> tuple[Faces, Truth]:
 
 
 def _draw(posed: Posed, view: Tensor, size: int, fine: int, texture: Callable[[int], Tensor]) -> tuple[Tensor, Tensor]:
-    """Draw at `fine` times the size: the room, the head, the veils. Then average down and encode as sRGB."""
+    """Draw at `fine` times the size: the room, the head, the overlays. Then average down and encode as sRGB."""
     room = warp(shading.stacked(posed.places, "room"), view, size)
     colour, parts, depth = _draw_head(posed, view, size * fine, texture)
-    colour, parts = _draw_veils(posed, view, size * fine, colour, parts, depth)
+    colour, parts = _draw_overlays(posed, view, size * fine, colour, parts, depth)
     colour = F.avg_pool2d(colour.view(4, len(view), size * fine, size * fine), fine).transpose(0, 1)
     light = colour[:, :3] + (1 - colour[:, 3:]) * room
     light = light - 0.3 * (light - 0.6).clamp(0, 1.67).square()  # highlights roll off, as on film
@@ -122,16 +122,16 @@ def _draw_head(
     return colour, part, depth
 
 
-def _draw_veils(
+def _draw_overlays(
     posed: Posed, view: Tensor, size: int, colour: Tensor, parts: Tensor, depth: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Lay each veil over the picture. Where a veil lies on itself, the nearer layer decides the colour."""
-    for veil in posed.veils:
-        layers = rasterise(_project(veil.vertices, view), split_quads(veil.quads), size, two_sided=True)
+    """Lay each overlay over the picture. Where an overlay lies on itself, the nearer layer decides the colour."""
+    for overlay in posed.overlays:
+        layers = rasterise(_project(overlay.vertices, view), split_quads(overlay.quads), size, two_sided=True)
         layers = layers.take((layers.depth > depth.take(layers.pixel)).nonzero()[:, 0])
         if len(layers.pixel) == 0:
             continue
-        values = layers.interpolate(shading.veil_values(posed, veil))
+        values = layers.interpolate(shading.overlay_values(posed, overlay))
         opacity, brightness = sample(atlas()[None], values[3:5].T[None, None])[0, :, 0]
         opacity = (opacity + values[5]).clamp(0, 0.999)
         weight = opacity * (0.7 * layers.depth).exp() + 1e-20
@@ -140,7 +140,7 @@ def _draw_veils(
         sums = torch.zeros(5, len(pixel)).index_add_(1, slot, terms)
         cover = 1 - sums[4].exp()
         colour[:, pixel] = colour[:, pixel].lerp(sums[:4] / sums[3], cover)
-        if veil.part != "skin":
-            parts[pixel[cover > 0.5]] = PARTS.index(veil.part)
+        if overlay.part != "skin":
+            parts[pixel[cover > 0.5]] = PARTS.index(overlay.part)
             depth.scatter_reduce_(0, layers.pixel, layers.depth.where(opacity > 0.5, -1e4), "amax")
     return colour, parts

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter1d
 
-from minifs.avatars.head import rotation
-from minifs.avatars.veils import THINGS
-from minifs.geometry import gaze_angles, gaze_vector
+from minifs.avatars.overlays import THINGS
+from minifs.geometry import gaze_angles, gaze_vector, rotation
 
 # The seven basic emotions as facial actions, after the Facial Action Coding System's prototypes.
 EMOTIONS: dict[str, dict[str, float]] = {

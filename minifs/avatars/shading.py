@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs.avatars.head import EYEBALL, MOUTH, SKIN, head_model
+from minifs.avatars.overlays import Overlay, column, hairline
 from minifs.avatars.pose import PUPIL_CM, Posed
 from minifs.avatars.raster import ramp, unit, vertex_normals
 from minifs.avatars.skin import to_texture, unroll
-from minifs.avatars.veils import Veil, column, hairline
 
 CAMERA = torch.tensor([0.0, 0, 1])
 SCATTER = torch.tensor([[0.11], [0.03], [0.015]])  # red travels farthest under the skin, into the shadows
@@ -65,16 +65,16 @@ def head_values(posed: Posed) -> Tensor:
     return torch.cat([diffuse, highlight, *extras], 1)
 
 
-def veil_values(posed: Posed, veil: Veil) -> Tensor:
-    """A veil's paint (N, 6, V), lit."""
-    normals = vertex_normals(veil.vertices, veil.quads)
+def overlay_values(posed: Posed, overlay: Overlay) -> Tensor:
+    """An overlay's paint (N, 6, V), lit."""
+    normals = vertex_normals(overlay.vertices, overlay.quads)
     normals = normals * normals[:, 2:].sign()  # a sheet is lit on the side that we see
     diffuse, mirror = _light(posed, normals, 1.0, 1.0)
-    colour = veil.paint[:, :3] * diffuse
-    if veil.part == "hair":
+    colour = overlay.paint[:, :3] * diffuse
+    if overlay.part == "hair":
         sheen = stacked(posed.places, "colours").mT @ mirror.clamp(min=0.3) ** 20
-        colour = 0.8 * colour + sheen * (0.022 + 0.3 * veil.paint[:, :3])
-    return torch.cat([colour, veil.paint[:, 3:]], 1)
+        colour = 0.8 * colour + sheen * (0.022 + 0.3 * overlay.paint[:, :3])
+    return torch.cat([colour, overlay.paint[:, 3:]], 1)
 
 
 def cloth(posed: Posed, scene: Tensor, under_collar: Tensor, height: Tensor) -> Tensor:

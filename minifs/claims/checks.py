@@ -11,6 +11,13 @@ from minifs.perception import analysis
 from minifs.studies.gaze import CONDITIONS
 
 recorded = cache(studies.recorded)
+TRAINED = {  # what each study's rows come from
+    "gaze": "the paper's losses on a small LIAE, with our optimiser and augmentation",
+    "ghost": "our small variant of GHOST, which masks and warps the target and adds a face loss",
+    "pipeline": "the shipped GHOST, which is our small variant",
+    "amazingft": "our small variant of AmazingFT, which adds identity, hue, face and correspondence losses",
+    "forensics": "our own re-enactments, and swaps by our small variants",
+}
 
 
 class Finding(NamedTuple):
@@ -28,23 +35,32 @@ def rows_of(study: str, metric: str) -> pd.DataFrame:
     return table[table["metric"] == metric]
 
 
-def together(study: str, parts: dict[str, stats.Interval], count: int, unit: str, **bounds: float) -> Finding:
-    """A claim with several parts holds if all do, and fails if any does."""
+def together(study: str, parts: dict[str, stats.Interval], compared: pd.DataFrame, **bounds: float) -> Finding:
+    """A claim with several parts holds if all do, and fails if any does. `compared` comes from `values`."""
+    count = len(compared)
     verdicts = {stats.verdict(low, high, count, **bounds) for _, low, high in parts.values()}
     verdict = next(word for word in ("does not hold", "inconclusive", "holds") if word in verdicts)
     measured = "; ".join(f"{name}: {mean:.3g} [{low:.3g}, {high:.3g}]" for name, (mean, low, high) in parts.items())
-    command = recorded(study)["command"].iloc[0] + " --out DIR"
-    return Finding(measured, f"small networks on avatars, {count} {unit}s, 95% intervals", verdict, command)
+    # A model that seldom gives the source's identity has hardly learnt to swap, and says little about the paper's.
+    retrieval = rows_of(study, "identity_retrieval").groupby("condition")["value"].mean()
+    retrieved = ", ".join(f"{retrieval[name]:.0%} by {name}" for name in compared if name in retrieval)
+    scale = f"{TRAINED[study]}, on avatars; {count} {compared.index.name}s, 95% intervals"
+    scale += retrieved and f"; sources retrieved: {retrieved}"
+    return Finding(measured, scale, verdict, recorded(study)["command"].iloc[0] + " --out DIR")
+
+
+def values(study: str, metric: str, conditions: Sequence[str]) -> pd.DataFrame:
+    """A row for each pair or seed, and a column for each condition."""
+    return stats.by_condition(rows_of(study, metric), "pair" if study == "gaze" else "seed", conditions).dropna()
 
 
 def difference(study: str, metric: str, condition: str, others: Sequence[str], **bounds: float) -> Check:
     """The condition's value less each other's, pair by pair or seed by seed, lies `above` or `below` a bound."""
 
     def check() -> Finding:
-        unit = "pair" if study == "gaze" else "seed"
-        wide = stats.by_condition(rows_of(study, metric), unit, [condition, *others]).dropna()
+        wide = values(study, metric, [condition, *others])
         parts = {f"{metric}, {condition} less {b}": stats.mean_interval(wide[condition] - wide[b]) for b in others}
-        return together(study, parts, len(wide), unit, **bounds)
+        return together(study, parts, wide, **bounds)
 
     return check
 
@@ -53,9 +69,8 @@ def level(study: str, metric: str, conditions: Sequence[str], **bounds: float) -
     """Each condition's own value lies `above` or `below` a bound."""
 
     def check() -> Finding:
-        wide = stats.by_condition(rows_of(study, metric), "seed", conditions)
-        parts = {f"{metric}, {name}": stats.mean_interval(wide[name]) for name in conditions}
-        return together(study, parts, len(wide), "seed", **bounds)
+        wide = values(study, metric, conditions)
+        return together(study, {f"{metric}, {name}": stats.mean_interval(wide[name]) for name in wide}, wide, **bounds)
 
     return check
 
@@ -64,9 +79,9 @@ def change(study: str, metric: str, condition: str, baseline: str, **bounds: flo
     """The condition's per cent change from the baseline, seed by seed."""
 
     def check() -> Finding:
-        wide = stats.by_condition(rows_of(study, metric), "seed", [condition, baseline])
+        wide = values(study, metric, [condition, baseline])
         interval = stats.mean_interval(100 * (wide[condition] / wide[baseline] - 1))
-        return together(study, {f"% change in {metric}": interval}, len(wide), "seed", **bounds)
+        return together(study, {f"% change in {metric}": interval}, wide, **bounds)
 
     return check
 
@@ -80,14 +95,10 @@ def contrast(conditions: Sequence[str], baseline: str, grade: str = "gaze_error_
     """The gaze paper's own test: per cent changes of the error, by the mixed model."""
 
     def check() -> Finding:
-        model, columns = gaze_model(grade), ["change_percent", "low_percent", "high_percent"]
-        parts = {
-            f"% change in {grade}, {name} from {baseline}": stats.Interval(
-                *model.contrasts.loc[(name, baseline), columns]
-            )
-            for name in conditions
-        }
-        return together("gaze", parts, model.pairs, "pair", **bounds)
+        rows = gaze_model(grade).contrasts[["change_percent", "low_percent", "high_percent"]]
+        intervals = {name: stats.Interval(*rows.loc[(name, baseline), :]) for name in conditions}
+        parts = {f"% change in {grade}, {name} from {baseline}": one for name, one in intervals.items()}
+        return together("gaze", parts, values("gaze", grade, [*conditions, baseline]), **bounds)
 
     return check
 

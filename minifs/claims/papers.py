@@ -59,7 +59,7 @@ CLAIMS: dict[str, list[tuple[str, str, Check]]] = {
          difference("ghost", "true_swap_psnr_db", "unet", ["1-block", "3-blocks"], above=0)),
         ("More AAD blocks carry identity better", "in the prose of §V-B3; §V-B2 says the reverse",
          difference("ghost", RETRIEVAL, "3-blocks", ["1-block"], above=0)),
-        ("Distillation helps the one-block model", "in its prose",
+        ("Distillation helps the one-block model", "not claimed: the paper says only that it was applied",
          difference("ghost", "true_swap_psnr_db", "1-block-distilled", ["1-block"], above=0)),
         ("Table 6, Fig. 8: the eye loss improves gaze", "by 45%",
          change("ghost", PUPILS, "eye-heatmaps", "no-eye-loss", below=0)),

@@ -83,6 +83,11 @@ def relight(rng: np.random.Generator, picture: np.ndarray, strength: float = 1.0
     return cv2.LUT(picture, (255 * curve.clip(0, 1)).round().astype(np.uint8))
 
 
+def jpeg(picture: np.ndarray, quality: int | np.integer) -> np.ndarray:
+    """The picture after JPEG compression. OpenCV takes its channels for BGR."""
+    return np.asarray(cv2.imdecode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(quality)])[1], 1))
+
+
 def degrade(rng: np.random.Generator, picture: np.ndarray, coarsest: float = 0.35) -> np.ndarray:
     """Motion blur, fewer pixels, sharpening, noise and JPEG, each by chance."""
     height, width = picture.shape[:2]
@@ -99,6 +104,5 @@ def degrade(rng: np.random.Generator, picture: np.ndarray, coarsest: float = 0.3
         noise = _grain()[y : y + picture.shape[0], x : x + picture.shape[1]] * rng.uniform(1, 7)
         picture = cv2.add(picture, noise, dtype=cv2.CV_8U)
     if rng.uniform() < 0.3:
-        _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 95))])
-        picture = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+        picture = jpeg(picture, rng.integers(35, 95))
     return cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from minifs import metrics
 from minifs.avatars import portraits, render, talking_clip
-from minifs.avatars.veils import THINGS
+from minifs.avatars.overlays import THINGS
 from minifs.evaluation.avatars import Pair, Trial, target_scene
 from minifs.experts import Experts
 from minifs.faces.track import track

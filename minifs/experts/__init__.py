@@ -1,8 +1,8 @@
 """Frozen networks that read faces, behind one interface.
 
 Every method takes aligned crops (N, 3, S, S) of any size, in [0, 1], and answers on their device.
-Teachers may serve in a loss, and gradients pass through them. Judges only grade: they have another
-architecture and learnt from other people, so a swapper cannot please them by pleasing its teacher.
+Loss networks ("teachers") give gradients in training. Evaluation networks ("judges") only compute metrics. They
+differ in architecture and in training people, so a swapper that fools one need not fool the other.
 
     teachers   landmarks, gaze, identity, features, parse
     judges     judge, identity_judge, face_judge, distribution_features
@@ -125,7 +125,7 @@ class Experts:
         return self._read("gaze", images)["gaze_deg"]
 
     def identity(self, images: Tensor) -> Tensor:
-        """The teacher's unit vectors, (N, D)."""
+        """The teacher's unit embeddings, (N, D)."""
         if self._pack:
             return self._pack.arcface.read(images, self._device_for(images))[0]
         return self.builtin_identity(images)
@@ -153,7 +153,7 @@ class Experts:
 
     @torch.no_grad()
     def identity_judge(self, images: Tensor) -> Tensor:
-        """The judge's unit vectors (N, 128): the mean direction of a face and its mirror image."""
+        """The judge's unit embeddings (N, 128): the mean direction of a face and its mirror image."""
         seen, mirrored = (self._read("identity-judge", x)["identity"] for x in (images, images.flip(-1)))
         return F.normalize(seen + mirrored)
 
@@ -164,7 +164,7 @@ class Experts:
 
     @torch.no_grad()
     def distribution_features(self, images: Tensor) -> Tensor:
-        """Vectors (N, D) for FID and KID, from the network that `names["distribution"]` names."""
+        """Features (N, D) for FID and KID, from the network that `names["distribution"]` names."""
         if "distribution" in self._outside:
             return self._outside["distribution"].read(images, self._device_for(images))[0]
         return self.face_judge(images)["features"]

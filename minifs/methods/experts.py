@@ -13,10 +13,10 @@ from torchvision.utils import make_grid
 from minifs import geometry as g
 from minifs.avatars.head import head_model
 from minifs.checkpoints import settings_for
-from minifs.data import labelled
+from minifs.data import expert_batches
 from minifs.data.avatars import JUDGE_PEOPLE, TRAIN_PEOPLE, avatar_set
+from minifs.data.expert_batches import Augmentation
 from minifs.data.faceset import FaceSet
-from minifs.data.labelled import Jitter
 from minifs.data.london import UNKNOWN
 from minifs.files import user_path
 from minifs.losses.experts import arcface_loss, binned_angle_loss, cosface_loss, heatmap_loss
@@ -47,15 +47,17 @@ PRESETS = {
     "paper": ExpertSettings(steps=40000, warmup_steps=500, decay_steps=40000, people=10000, batch=128),
 }
 
-EYES = Jitter(
-    shift=0.013, scale=0.03, roll_deg=2.5, covered=0.03, backgrounds=0.15, spoilt=0.6, light=0.6, coarsest=0.42
+EYES = Augmentation(
+    shift=0.013, scale=0.03, roll_deg=2.5, occluded=0.03, backgrounds=0.15, degraded=0.6, light=0.6, coarsest=0.42
 )
-IDENTITY = Jitter(shift=0.03, backgrounds=0.3, covered=0.05, grafted=0.3, light=0.6, coarsest=0.6)
-ATTRIBUTES = Jitter(shift=0.03, mirror=0, covered=0.05, light=0.7, coarsest=0.5)  # shape and actions have sides
-JITTER = {
-    "scout": Jitter(shift=0.2, scale=0.3, roll_deg=30, stretch=0.08, misses=0.6, backgrounds=0.7, coarsest=0.6),
-    "landmarks": Jitter(shift=0.17, scale=0.25, roll_deg=22, stretch=0.1, misses=0.12, backgrounds=0.6, coarsest=0.3),
-    "parser": Jitter(shift=0.06, scale=0.12, roll_deg=8, stretch=0.06, backgrounds=0.5, coarsest=0.55, light=0.8),
+IDENTITY = Augmentation(shift=0.03, backgrounds=0.3, occluded=0.05, grafted=0.3, light=0.6, coarsest=0.6)
+ATTRIBUTES = Augmentation(shift=0.03, mirror=0, occluded=0.05, light=0.7, coarsest=0.5)  # shape and actions have sides
+AUGMENTATIONS = {
+    "scout": Augmentation(shift=0.2, scale=0.3, roll_deg=30, stretch=0.08, misses=0.6, backgrounds=0.7, coarsest=0.6),
+    "landmarks": Augmentation(
+        shift=0.17, scale=0.25, roll_deg=22, stretch=0.1, misses=0.12, backgrounds=0.6, coarsest=0.3
+    ),
+    "parser": Augmentation(shift=0.06, scale=0.12, roll_deg=8, stretch=0.06, backgrounds=0.5, coarsest=0.55, light=0.8),
     "gaze": EYES,
     "gaze-judge": EYES,
     "identity": IDENTITY,
@@ -105,11 +107,11 @@ class ExpertRecipe(Recipe):
         return {"network": Muon(self, self.settings.rate, self.settings.weight_decay)}
 
     def batch(self, step: int) -> Batch:
-        kind, jitter, size = NETWORKS[self.settings.expert], JITTER[self.settings.expert], self.settings.batch
+        kind, ranges, size = NETWORKS[self.settings.expert], AUGMENTATIONS[self.settings.expert], self.settings.batch
         ends = (torch.tensor([0, *self.shares.values()]).cumsum(0) * size).round().long()
         counts = zip(self.shares, ends.diff().tolist(), strict=True)
         parts = [
-            labelled.draw(faces, count, kind.view(), kind.shape, jitter, self.settings.darker)
+            expert_batches.draw(faces, count, kind.view(), kind.shape, ranges, self.settings.darker)
             for faces, count in counts
             if count
         ]

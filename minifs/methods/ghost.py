@@ -177,7 +177,8 @@ class GHOSTSwapper:
         run = Run.open(run, "ghost")
         self.experts, settings = trained_with(run, "identity", experts), GHOSTSettings.restore(run.settings)
         self.size, self.veil, self.device = settings.size, settings.veil, devices.best_device()
-        self.network = devices.freeze(run.trained(settings.network(self.experts), self.device), self.device)
+        self.network = run.trained(settings.network(self.experts), self.device)
+        devices.round_weights(self.network, self.device)
 
     @torch.no_grad()
     def encode(self, source: Faces | None) -> Tensor:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError, devices
+from minifs.data.augment import jpeg
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
@@ -55,7 +56,7 @@ PRESETS = {
 }  # fmt: skip
 
 
-def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) -> np.ndarray:
+def _damage(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) -> np.ndarray:
     """The paper's three degradations of a uint8 face, in random order, then bicubic back to its size.
 
     The paper gives no strengths. This keeps 32 to 64 pixels a side, which is 4 to 8 times fewer at 256.
@@ -68,14 +69,13 @@ def degrade(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) 
         elif kind == "blur" and rng.uniform() < chance:
             picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / 64)
         elif kind == "jpeg" and rng.uniform() < chance:
-            _, jpeg = cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(15, 51))])
-            picture = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))[..., ::-1]
+            picture = jpeg(picture[..., ::-1], rng.integers(15, 51))[..., ::-1]
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_CUBIC)
 
 
 def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0) -> Tensor:
     pictures = zip(to_uint8(images), seeds.tolist(), strict=True)
-    damaged = [degrade(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
+    damaged = [_damage(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
     return to_tensor(np.stack(damaged)).to(images.device)
 
 

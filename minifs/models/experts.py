@@ -1,8 +1,8 @@
 """The built-in experts: small networks that find faces and read them.
 
 Each looks at its own `window` of the aligned crop (left, top, width, height) at its own `shape` in pixels,
-takes RGB in [0, 1], and returns named outputs. A teacher may serve in a loss. A judge only grades, and
-differs from its teacher in architecture.
+takes RGB in [0, 1], and returns named outputs. A loss network ("teacher") gives gradients in training.
+An evaluation network ("judge") only computes metrics, and has another architecture.
 """
 
 import torch

@@ -17,12 +17,12 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from signal import SIG_IGN, SIGINT, signal
+from signal import SIG_IGN, SIGINT, SIGTERM, signal
 from typing import Any
 
 import pandas as pd
@@ -217,6 +217,7 @@ class Cores:
         self.size = workers or (cpu_count(only_physical_cores=True) if best_device().type == "cpu" else 1)
         self.apart = self.size > 1
         self.latest: dict[Any, Future] = {}  # each worker's latest job
+        self.pids: dict[Any, Future] = {}
 
     def start(self, tasks: list[Task]) -> list[Future]:
         return [self.submit(task) for task in tasks]
@@ -234,10 +235,18 @@ class Cores:
                 return self.latest[worker]
         one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "OPENCV_FOR")}
         worker = ProcessPoolExecutor(1, initializer=follow_parent, initargs=(os.getpid(),), env=one_thread)
-        self.latest[worker] = worker.submit(task)
+        self.pids[worker], self.latest[worker] = worker.submit(os.getpid), worker.submit(task)
         return self.latest[worker]
 
     def close(self) -> None:
+        """A worker that is still training is given a minute to save its step."""
+        busy = [worker for worker, job in self.latest.items() if self.pids[worker].done() and not job.done()]
+        for worker in busy:
+            with suppress(OSError, BrokenExecutor):
+                os.kill(self.pids[worker].result(), SIGTERM)
+        wait([self.latest[worker] for worker in busy], timeout=60)
+        if busy:
+            say("Stopped. Each training's step is saved, so run it again to resume.")
         for worker in self.latest:
             worker.shutdown(kill_workers=True)
 
@@ -248,7 +257,7 @@ def follow_parent(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
-        os._exit(1)
+        os.kill(os.getpid(), SIGTERM)
 
     signal(SIGINT, SIG_IGN)
     if os.name == "posix":  # elsewhere a process's parent never changes

@@ -19,8 +19,8 @@ OUTSIDE = 254  # in a part mask: beyond the stored picture
 
 
 @dataclass(frozen=True)
-class Jitter:
-    """How far the crop strays from the face, and how hard the picture is spoilt."""
+class Augmentation:
+    """How far the crop strays from the face, and how hard the picture is degraded."""
 
     shift: float = 0.02  # of the crop
     scale: float = 0.05  # in logarithms
@@ -29,25 +29,25 @@ class Jitter:
     mirror: float = 0.5  # the share of pictures; and so are the next five
     misses: float = 0.0  # crops that hold no face
     backgrounds: float = 0.4
-    covered: float = 0.15
+    occluded: float = 0.15
     grafted: float = 0.0  # faces laid on someone else's head, as a swap would be
-    spoilt: float = 0.8  # pictures that are relit and degraded
+    degraded: float = 0.8  # pictures that are relit and degraded
     light: float = 1.0
     coarsest: float = 0.35  # the least resolution, as a share of the window's
 
 
-def _stray(jitter: Jitter, face: Tensor) -> Tensor:
+def _stray(ranges: Augmentation, face: Tensor) -> Tensor:
     """Matrices (N, 2, 3) from a strayed crop to the aligned one. Where `face` is false, they miss it."""
     n = len(face)
     amount = torch.rand(n).sqrt()  # many crops are nearly right, as they are in use
-    scale, shift = (amount * uniform(-1, 1, n) * jitter.scale, amount[:, None] * uniform(-1, 1, n, 2) * jitter.shift)
-    roll = jitter.roll_deg * (0.5 * torch.randn(n)).clamp(-1.3, 1.3)
+    scale, shift = (amount * uniform(-1, 1, n) * ranges.scale, amount[:, None] * uniform(-1, 1, n, 2) * ranges.shift)
+    roll = ranges.roll_deg * (0.5 * torch.randn(n)).clamp(-1.3, 1.3)
     kind = torch.randint(5, (n,)).masked_fill(face, -1)  # too near, too far, beside, upside down, nowhere near
     scale = torch.where(kind == 0, uniform(-1.6, -0.75, n), torch.where(kind == 1, uniform(0.8, 1.3, n), scale))
     reach = torch.where(kind == 2, uniform(0.42, 0.8, n), 0.45 * torch.rand(n) * (kind == 0) + 3 * (kind == 4))
     shift = torch.where((reach > 0)[:, None], F.normalize(torch.randn(n, 2)) * reach[:, None], shift)
     matrices = g.zoom(scale.exp(), roll + (kind == 3) * uniform(110, 250, n), shift)
-    stretch = jitter.stretch * uniform(-1, 1, n, 2, 2)
+    stretch = ranges.stretch * uniform(-1, 1, n, 2, 2)
     return g.compose(matrices, torch.cat([torch.eye(2) + stretch, -0.5 * stretch.sum(-1, True)], -1))
 
 
@@ -57,9 +57,9 @@ def _picture(
     parts: np.ndarray,
     window: np.ndarray,
     shape: tuple[int, int],
-    jitter: Jitter,
+    ranges: Augmentation,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cut one window from a stored picture and its part mask, fill it with clutter, and mostly spoil it."""
+    """Cut one window from a stored picture and its part mask, fill it with clutter, and mostly degrade it."""
     flags = cv2.WARP_INVERSE_MAP
     parts = cv2.warpAffine(
         parts, g.to_opencv(window * len(parts), shape), shape[::-1], flags=flags, borderValue=[OUTSIDE]
@@ -70,16 +70,16 @@ def _picture(
     image = cv2.warpAffine(image, matrix, shape[::-1], flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     outside = parts == OUTSIDE
-    replaced = outside & (rng.uniform() < 0.6 or outside.all()) | (parts == 0) & (rng.uniform() < jitter.backgrounds)
-    if rng.uniform() < jitter.covered:
-        covered = augment.blob(rng, *shape)
-        replaced |= covered
-        parts[covered] = np.where(parts[covered] == 0, UNKNOWN, g.PARTS.index("occluder"))
+    replaced = outside & (rng.uniform() < 0.6 or outside.all()) | (parts == 0) & (rng.uniform() < ranges.backgrounds)
+    if rng.uniform() < ranges.occluded:
+        occluded = augment.blob(rng, *shape)
+        replaced |= occluded
+        parts[occluded] = np.where(parts[occluded] == 0, UNKNOWN, g.PARTS.index("occluder"))
     parts[outside] = UNKNOWN
     if replaced.any():
         image = cv2.copyTo(augment.clutter(rng, *shape), replaced.view(np.uint8), image)
-    if rng.uniform() < jitter.spoilt:
-        image = augment.degrade(rng, augment.relight(rng, image, jitter.light), jitter.coarsest)
+    if rng.uniform() < ranges.degraded:
+        image = augment.degrade(rng, augment.relight(rng, image, ranges.light), ranges.coarsest)
     return image, parts
 
 
@@ -96,7 +96,7 @@ def _graft(images: Tensor, landmarks: Tensor, yaw: Tensor, share: float) -> Tens
 
 
 def draw(
-    faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], jitter: Jitter, darker: bool = False
+    faces: FaceSet, count: int, view: Tensor, shape: tuple[int, int], ranges: Augmentation, darker: bool = False
 ) -> dict[str, Tensor]:
     """Random faces seen through `view`, a window of the aligned crop. Positions are given in that window.
 
@@ -107,12 +107,12 @@ def draw(
         other, tone = torch.randint(len(faces), (count,)), faces.arrays["truth.tone"]
         index = index.where(torch.tensor(tone[index.numpy()] > tone[other.numpy()]), other)
     truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
-    face, mirrored = torch.rand(count) >= jitter.misses, (torch.rand(count) < jitter.mirror)[:, None, None]
-    stray = _stray(jitter, face)
+    face, mirrored = torch.rand(count) >= ranges.misses, (torch.rand(count) < ranges.mirror)[:, None, None]
+    stray = _stray(ranges, face)
     to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, g.FLIP, g.zoom(1.0))), stray)
     window = g.compose(to_stored, view)
     stored = zip(index.tolist(), truth["parts"].numpy(), window.double().numpy(), strict=True)
-    cut = [_picture(rng, faces.arrays["images"][i], parts, matrix, shape, jitter) for i, parts, matrix in stored]
+    cut = [_picture(rng, faces.arrays["images"][i], parts, matrix, shape, ranges) for i, parts, matrix in stored]
     images, parts = map(np.stack, zip(*cut, strict=True))
 
     landmarks = g.transform(landmarks, g.invert(window))
@@ -123,7 +123,7 @@ def draw(
     return {
         **truth,
         **angles,
-        "images": _graft(g.to_tensor(images), landmarks, angles["head_deg"][:, 1], jitter.grafted),
+        "images": _graft(g.to_tensor(images), landmarks, angles["head_deg"][:, 1], ranges.grafted),
         "landmarks": landmarks,
         "parts": torch.tensor(parts),
         "person": torch.tensor(faces.arrays["person"][index.numpy()]),

@@ -21,7 +21,7 @@ TILES = ("strands", "curls", "lashes", "glasses 1", "glasses 2", "glasses 3", *T
 ROWS, COLUMNS = 13, 49  # of the sheet of hair
 
 
-class Veil(NamedTuple):
+class Overlay(NamedTuple):
     vertices: Tensor  # (N, 3, V)
     quads: Tensor  # (Q, 4)
     paint: Tensor  # (N, 6, V): red, green, blue, position in the atlas, and opacity added to the atlas's
@@ -67,7 +67,7 @@ def atlas() -> Tensor:
 
 
 def _paint(colours: Tensor, tiles: list[str], u: Tensor, v: Tensor, opacity: Tensor | float = 0.0) -> Tensor:
-    """Pack a veil's values. `colours` is (N, 3); the rest broadcast to (N, V)."""
+    """Pack an overlay's values. `colours` is (N, 3); the rest broadcast to (N, V)."""
     first = torch.tensor([TILES.index(tile) for tile in tiles])[:, None]
     rows = torch.broadcast_tensors(
         *colours.T[..., None], u, (first + v.clamp(0.02, 0.98)) / len(TILES), u * 0 + opacity
@@ -91,7 +91,7 @@ def hairline(styles: list[Style], around: Tensor) -> Tensor:
     return torch.where(length > 0, long, short)
 
 
-def hair(styles: list[Style], shapes: Tensor) -> Veil:
+def hair(styles: list[Style], shapes: Tensor) -> Overlay:
     """A sheet that runs from the crown to the hairline, lifted off the scalp. Long hair hangs from the temples."""
     head, n = head_model(), len(styles)
     evenly = torch.linspace(-1, 1, COLUMNS)
@@ -131,10 +131,10 @@ def hair(styles: list[Style], shapes: Tensor) -> Veil:
     paint = _paint(colours, tiles, u.flatten(1), (distance / 34).flatten(1), opacity.flatten(1))
     inside = 1 - 0.55 * ramp(hanging, 0, 5) * ramp(around.abs(), 85, 115)  # behind the neck
     paint[:, :3] *= (inside * (1 - 0.5 * parted * ramp(off_parting.abs(), 7, 0))).view(n, 1, -1)
-    return Veil(points.flatten(2), grid_quads(ROWS, COLUMNS), paint, "hair")
+    return Overlay(points.flatten(2), grid_quads(ROWS, COLUMNS), paint, "hair")
 
 
-def lashes(vertices: Tensor, lengths: Tensor) -> Veil:
+def lashes(vertices: Tensor, lengths: Tensor) -> Overlay:
     """A strip along each lid. `lengths` (N,) is 1 for long lashes."""
     root, tip = vertices[..., head_model().lashes].unbind(-2)  # (N, 3, 4, L)
     n, count = len(root), root.shape[-1]
@@ -143,10 +143,10 @@ def lashes(vertices: Tensor, lengths: Tensor) -> Veil:
     sparse = torch.tensor([0, 0, -0.4, -0.4]).repeat_interleave(2 * count) - 0.6 * ramp(u, 0.3, 0)
     quads = torch.cat([grid_quads(2, count) + 2 * count * lid for lid in range(4)])
     paint = _paint(torch.full((n, 3), 0.008), ["lashes"] * n, u, v, sparse)
-    return Veil(torch.stack([root, tip], -2).flatten(2), quads, paint, "skin")
+    return Overlay(torch.stack([root, tip], -2).flatten(2), quads, paint, "skin")
 
 
-def glasses(styles: list[Style], shapes: Tensor) -> Veil:
+def glasses(styles: list[Style], shapes: Tensor) -> Overlay:
     """A band around the face: the frame in front, and its last column stretched back to the ears as arms."""
     points = head_model().points(shapes)
     width = (points[:, 0, 16] - points[:, 0, 0])[:, None] / 2 + 0.35
@@ -157,10 +157,10 @@ def glasses(styles: list[Style], shapes: Tensor) -> Veil:
     u = torch.tensor([0.01, 0.05, 0.275, 0.5, 0.725, 0.95, 0.99]).repeat(2)
     tiles = [f"glasses {max(style.glasses, 1)}" for style in styles]
     paint = _paint(torch.stack([style.frame for style in styles]), tiles, u, torch.arange(2.0).repeat_interleave(7))
-    return Veil(vertices * (column(styles, "glasses") > 0)[..., None], grid_quads(2, 7), paint, "occluder")
+    return Overlay(vertices * (column(styles, "glasses") > 0)[..., None], grid_quads(2, 7), paint, "occluder")
 
 
-def held(things: list[str | None], places: Tensor, colours: Tensor) -> Veil:
+def held(things: list[str | None], places: Tensor, colours: Tensor) -> Overlay:
     """A card 20 cm high in front of the nose. `places` (N, 3) is its top's x and y in cm, and its tilt in degrees."""
     u, v = torch.tensor([0.0, 1, 0, 1]), torch.tensor([0.0, 0, 1, 1])
     x, y, tilt = places.T[..., None]
@@ -168,4 +168,4 @@ def held(things: list[str | None], places: Tensor, colours: Tensor) -> Veil:
     vertices = torch.stack([x + cos * across - sin * up, y + sin * across + cos * up, 0 * x + 0 * u + 8], 1)
     present = torch.tensor([thing is not None for thing in things])[:, None, None]
     paint = _paint(colours, [thing or THINGS[0] for thing in things], u, v)
-    return Veil(vertices * present, grid_quads(2, 2), paint, "occluder")
+    return Overlay(vertices * present, grid_quads(2, 2), paint, "occluder")
