@@ -50,7 +50,8 @@ def read_export(path: Path) -> pd.DataFrame:
     tags = [plain(name) for name in header]
     flags = [(tags.index(a if a in tags else b), known) for a, b, known in FLAGS]
     keep = [n for n, tag in enumerate(tags) if not NOT_ANSWERS.fullmatch(tag)]
-    rows, dropped, heading, short = [], Counter[str](), True, False
+    rows: list[list[Any]] = []
+    dropped, heading, short = Counter[str](), True, False
     for count, (row, cells) in enumerate(records, 1):
         if count > MOST_VIEWERS + 2 or count * len(header) > MOST_CELLS:
             raise UserError(f"{path} is over the limit of {MOST_VIEWERS:,} responses, or of {MOST_CELLS:,} cells.")

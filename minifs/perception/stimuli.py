@@ -32,6 +32,7 @@ from minifs.perception.design import (
     REAL,
     STUDIES,
     Codebook,
+    Stimulus,
     checked,
 )
 from minifs.swap import NoSwap, swap_file
@@ -151,7 +152,8 @@ def _batches(
 
 def _with_copies(book: Codebook, forms: Mapping[str, Format]) -> Codebook:
     """The codebook with random names. A version has a file for each group that sees it, so no file is in two lists."""
-    uses, stimuli = Counter(name for group in book.groups() for name in group), {}
+    uses = Counter(name for group in book.groups() for name in group)
+    stimuli: dict[str, Stimulus] = {}
     if uses.total() > MOST_STIMULI:
         problem = f"A file of each scene for each group makes {uses.total():,}, and the limit is {MOST_STIMULI:,}."
         raise UserError(f"{problem} Use fewer scenes, or give them the same number of conditions.")
