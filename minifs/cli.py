@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from dataclasses import asdict
@@ -182,7 +183,10 @@ def evaluate(
     source: Annotated[Path | None, Option(help="A picture of the source: adds identity scores.")] = None,
     out: Annotated[Path | None, Option(help="A folder for figures, tables and a gaze overlay.")] = None,
     pairs: Annotated[Path | None, Option(help="A CSV of files: original, swapped, source, true_swap.")] = None,
-    inception: Annotated[bool, Option(help="With --pairs: FID and KID by Inception v3.")] = False,
+    model: Annotated[list[str] | None, Option(help="Score a swapper on the test avatars. Repeat to compare.")] = None,
+    count: Annotated[int, Option(min=2, max=1000, help="With --model: how many pictures.")] = 100,
+    pair: Annotated[str | None, Option(help="With --model: one pair of avatars, such as '6>36'.")] = None,
+    inception: Annotated[bool, Option(help="With --pairs or --model: FID and KID by Inception v3.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
     kind: Kind = "builtin",
@@ -190,18 +194,25 @@ def evaluate(
     pack: Pack = "buffalo_l",
     l2cs: L2CS = None,
 ) -> None:
-    """Score a swap against its original, or a list of swaps."""
-    if (pairs and (original or source)) or not (pairs or swapped):
-        raise UserError("Give ORIGINAL and SWAPPED, or else --pairs with a table that names the files.")
-    if inception and not pairs:
-        raise UserError("--inception is for FID and KID, which compare sets. Give --pairs as well.")
+    """Score a swap against its original, a list of swaps, or swappers on the test avatars."""
+    if sum(map(bool, (original or source, pairs, model))) != 1 or not (swapped or pairs or model):
+        raise UserError("Give ORIGINAL and SWAPPED, or --pairs with a table that names the files, or --model.")
+    if inception and original:
+        raise UserError("--inception is for FID and KID, which compare sets. Use it with --pairs or --model.")
+    if pair and not (model and re.fullmatch(r"\d{1,9}>\d{1,9}", pair)):
+        raise UserError("--pair goes with --model, and takes the source's and the target's numbers, such as '6>36'.")
     from minifs import evaluation
 
     experts = _experts(kind, root, pack, l2cs=l2cs, inception=inception)
-    if pairs:
-        table = evaluation.evaluate_pairs(pairs, out, experts, overwrite)
+    if pairs or model:
+        if pairs:
+            table = evaluation.evaluate_pairs(pairs, out, experts, overwrite)
+        else:
+            people = (int(pair.split(">")[0]), int(pair.split(">")[1])) if pair else None
+            table = evaluation.evaluate_models(model or [], out, count, people, experts, overwrite)
         rows = json.loads(table.to_json(orient="records", double_precision=4))
-        result = {row["metric"]: row["value"] for row in rows if row["condition"] == "swap"} | {"table": rows}
+        first = rows[0]["condition"]  # the swap, or the first model
+        result = {row["metric"]: row["value"] for row in rows if row["condition"] == first} | {"table": rows}
         _print(result, evaluation.wide(table).to_string(), as_json)
     elif original and swapped:
         result = evaluation.evaluate(original, swapped, source, out, experts, overwrite)
@@ -220,6 +231,7 @@ def ablate(
     condition: Annotated[list[str] | None, Option(help="Run only this condition, and the controls.")] = None,
     pair: Annotated[list[str] | None, Option(help="Run only this pair, such as '20>26'.")] = None,
     seed: Annotated[list[int] | None, Option(help="Run only this seed.")] = None,
+    model: Annotated[list[str] | None, Option(help="For pipeline: add a swapper, such as module:name.")] = None,
     changes: Changes = None,
     workers: Annotated[int | None, Option(help="Cells at once. Default: one for each core.")] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Use Slurm, with submitit's settings.")] = None,
@@ -231,7 +243,7 @@ def ablate(
 
     cluster = {key: int(value) if value.isdecimal() else value for key, value in assignments(slurm or []).items()}
     table = studies.ablate(
-        study, out, preset, condition, pair, seed, workers, cluster or None, assignments(changes or [])
+        study, out, preset, condition, pair, seed, workers, cluster or None, assignments(changes or []), model or []
     )
     result = {"results": str(out / "results.csv"), "cells": table["cell"].nunique()}
     _print(result, "{results} holds {cells} cells.".format(**result), as_json)

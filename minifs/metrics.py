@@ -1,6 +1,6 @@
 """What the four papers measure, as functions of tensors. Most give one value a face.
 
-They take what experts have read from the pictures, so the caller chooses the judge.
+They take what networks have read from the pictures, so the caller chooses the evaluation network.
 """
 
 import math
@@ -29,13 +29,13 @@ def eye_landmark_distance(pupils: Tensor, true_pupils: Tensor) -> Tensor:
 
 
 def identity_similarity(a: Tensor, b: Tensor) -> Tensor:
-    """The cosine between identity vectors: 1 for the same picture, about 0 for strangers."""
+    """The cosine between identity embeddings: 1 for the same picture, about 0 for strangers."""
     return F.cosine_similarity(a, b, dim=-1)
 
 
-def identity_retrieval(vectors: Tensor, gallery: Tensor, right: Tensor) -> Tensor:
-    """Whether the nearest of the gallery's unit vectors (G, D) is the `right` one."""
-    return (vectors @ gallery.T).argmax(1) == right
+def identity_retrieval(embeddings: Tensor, gallery: Tensor, right: Tensor) -> Tensor:
+    """Whether the nearest of the gallery's embeddings (G, D) is the `right` one."""
+    return (embeddings @ gallery.T).argmax(1) == right
 
 
 def expression_distance(actions: Tensor, true_actions: Tensor) -> Tensor:
@@ -70,8 +70,8 @@ def fid(a: Tensor, b: Tensor) -> float:
     a, b = a.double(), b.double()
     # With covariances AᵀA and BᵀB, the trace of the root of their product sums the singular values of ABᵀ.
     root_a, root_b = (torch.linalg.qr((x - x.mean(0)) / (len(x) - 1) ** 0.5).R for x in (a, b))
-    spread = root_a.square().sum() + root_b.square().sum() - 2 * torch.linalg.svdvals(root_a @ root_b.T).sum()
-    return max(float((a.mean(0) - b.mean(0)).square().sum() + spread), 0.0)
+    covariances = root_a.square().sum() + root_b.square().sum() - 2 * torch.linalg.svdvals(root_a @ root_b.T).sum()
+    return max(float((a.mean(0) - b.mean(0)).square().sum() + covariances), 0.0)
 
 
 def kid(a: Tensor, b: Tensor, block: int = 1000) -> float:

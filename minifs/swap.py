@@ -23,6 +23,7 @@ from minifs.devices import best_device, mixed
 from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
 from minifs.faces.cast import by_likeness, by_track
+from minifs.faces.layers import checked_layers
 from minifs.faces.masks import outline_mask, uncovered_mask
 from minifs.faces.track import Tracked, batches, main_faces, require_face, track, track_file
 from minifs.files import BadFile, progress_bar, skip, skipping, user_path
@@ -71,7 +72,7 @@ def swap_layers(
 
     `adaptive` fits the mask to the generated face's shape, and `occluders` leaves alone what covers the target's.
     """
-    images, masks = (layer.to(target.images) for layer in swapper(target, code))
+    images, masks = checked_layers(swapper(target, code), target.images)
     drawn, _ = experts.landmarks(target.images.lerp(images, masks))
     outline = outline_mask(drawn, target.landmarks, swapper.size, adaptive)
     uncovered = uncovered_mask(mixed(experts.parse, target.images, device=best_device())) if occluders else 1.0

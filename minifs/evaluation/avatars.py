@@ -6,16 +6,18 @@ from functools import cached_property
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from minifs import metrics
+from minifs import UserError, metrics
 from minifs.avatars import Scene, random_scene, render, true_swap
 from minifs.data.avatars import TEST_PEOPLE
 from minifs.evaluation import measure
-from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, SWAP, TRUE_SWAP, Seen, TrueSwap
+from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, NO_SWAP, SWAP, TRUE_SWAP, Seen, TrueSwap
 from minifs.experts import Experts
+from minifs.files import progress_bar
 from minifs.geometry import FACE_PARTS, Faces, angle_between
-from minifs.swap import Swapper, swap_faces
+from minifs.swap import Swapper, swap_layers
 
 # Results are comparable only within one version. Any change to the pairs or their scenes raises it.
 PAIRS_VERSION = 1
@@ -42,13 +44,13 @@ def target_scene(person: int, number: int) -> Scene:
 
 
 class Trial:
-    """Targets with their true swaps, rendered and judged once, for any number of swappers of one size."""
+    """Targets with their true swaps, rendered and judged once, for any number of swappers."""
 
     def __init__(
         self, sources: Sequence[int], scenes: Sequence[Scene], size: int = 64, experts: Experts | None = None
     ) -> None:
         """Swap `sources[i]` into `scenes[i]`."""
-        self.sources, self.size, self.experts = list(sources), size, experts or Experts()
+        self.sources, self.scenes, self.size, self.experts = list(sources), scenes, size, experts or Experts()
         self.swaps = [true_swap(scene, source) for source, scene in zip(sources, scenes, strict=True)]
         self.pairs = [f"{source}>{scene.person}" for source, scene in zip(sources, scenes, strict=True)]
         self.target, self.truth = render(scenes, size)
@@ -69,13 +71,20 @@ class Trial:
         return render([source_scene(source) for source in dict.fromkeys(self.sources)], self.size)[0]
 
     def swap(self, swapper: Swapper, **blending: bool) -> Tensor:
-        """The swapper's finished swaps (N, 3, S, S). One that takes a source picture gets each pair's."""
-        images = torch.empty_like(self.target.images)
+        """The swapper's finished swaps (N, 3, S, S). One that takes a source picture gets each pair's.
+
+        A swapper of another size works on crops of its own size, and its faces are then resized, as in a file.
+        """
+        crops = self if swapper.size == self.size else Trial(self.sources, self.scenes, swapper.size, self.experts)
+        images = self.target.images.clone()
         for n, source in enumerate(dict.fromkeys(self.sources)):
             with torch.no_grad():
-                code = swapper.encode(self.portraits[[n]] if swapper.one_shot else None)
+                code = swapper.encode(crops.portraits[[n]] if swapper.one_shot else None)
             for index in (torch.tensor(self.sources) == source).nonzero()[:, 0].split(32):
-                images[index] = swap_faces(swapper, self.target[index], code, self.experts, **blending)[0]
+                layers = torch.cat(swap_layers(swapper, crops.target[index], code, self.experts, **blending), 1)
+                if crops is not self:
+                    layers = F.interpolate(layers, self.size, mode="bicubic", antialias=True).clamp(0, 1)
+                images[index] = images[index].lerp(layers[:, :3], layers[:, 3:])
         return images
 
     def controls(self) -> dict[str, Tensor]:
@@ -113,14 +122,30 @@ class Trial:
 
 
 def score(
-    swapper: Swapper, pairs: Sequence[Pair] | None = None, each: int = 1, experts: Experts | None = None
+    swapper: Swapper | Mapping[str, Swapper],
+    pairs: Sequence[Pair] | None = None,
+    each: int = 1,
+    experts: Experts | None = None,
 ) -> pd.DataFrame:
     """Every metric with its 95% interval, for the swapper and the three controls, as `summarise` gives them.
 
+    Several swappers, by name, are scored on the same pictures at the largest of their sizes. The condition
+    "b minus a" then has the paired differences between each later one and the first.
     A swapper that has learnt one pair is scored with `pairs=[(source, target)]` and many pictures `each`.
     """
-    trial = Trial.of(pairs or unseen_pairs(), each, swapper.size, experts)
-    conditions = {SWAP: trial.swap(swapper)} | trial.controls()
+    swappers = swapper if isinstance(swapper, Mapping) else {SWAP: swapper}
+    if not swappers or set(swappers) & set(CONTROLS):
+        raise UserError(f"Give at least one swapper, and name none after a control ({', '.join(CONTROLS)}).")
+    trial = Trial.of(pairs or unseen_pairs(), each, max(one.size for one in swappers.values()), experts)
+    conditions = {}
+    for name, one in progress_bar(swappers.items(), len(swappers), "swappers"):
+        try:
+            conditions[name] = trial.swap(one)
+        except UserError as error:
+            raise UserError(f"Cannot score {name!r}. {error}") from error
+    conditions |= trial.controls()
     features = {name: trial.experts.distribution_features(images) for name, images in conditions.items()}
-    tables = [measure.summarise(trial.measure(conditions)), measure.distribution_rows(features, trial.experts)]
+    faces, (first, *others) = trial.measure(conditions), swappers
+    tables = [measure.summarise(faces), measure.distribution_rows(features, trial.experts)]
+    tables += [measure.difference(faces, name, first) for name in others]
     return pd.concat(tables, ignore_index=True).assign(pairs_version=PAIRS_VERSION)

@@ -1,5 +1,6 @@
-"""From pictures to a table: the judges read each face, the metrics compare readings, and means get intervals."""
+"""From pictures to a table: networks read each face, the metrics compare readings, and means get intervals."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from minifs.experts import Experts
 from minifs.faces.blend import blend_layers
 from minifs.geometry import Faces, angle_between
 
-# Each metric, and who grades it.
+# Each metric, and what measures it. A "judge" is an evaluation network, and a "teacher" a loss network.
 JUDGES = {
     "gaze_error_deg": "gaze-judge",
     "gaze_error_truth_deg": "gaze-judge against truth",
@@ -110,10 +111,11 @@ def as_table(columns: dict[str, Tensor], **labels: object) -> pd.DataFrame:
     return pd.DataFrame(labels | {name: values.double().numpy() for name, values in columns.items()})
 
 
-def summarise(faces: pd.DataFrame) -> pd.DataFrame:
+def summarise(faces: pd.DataFrame, rates: Collection[str] = RATES) -> pd.DataFrame:
     """A row for each condition and metric: judge, value, its 95% interval from `low` to `high`, and `n`.
 
     Faces of one pair are not independent, so with several pairs the interval is over the pairs' means.
+    It takes a row for each face, as `Trial.measure` gives. `stats.summarise` takes one metric of a study's results.
     """
     rows = []
     for condition, group in faces.groupby("condition", sort=False):
@@ -122,10 +124,18 @@ def summarise(faces: pd.DataFrame) -> pd.DataFrame:
             units = units.groupby(group["pair"]).mean()
         for metric, column in units.items():
             if len(values := column.dropna()):
-                hits = metric in RATES and values.isin([0, 1]).all()
+                hits = metric in rates and values.isin([0, 1]).all()
                 mean, low, high = (stats.rate_interval if hits else stats.mean_interval)(values.to_numpy())
                 rows.append((condition, JUDGES[str(metric)], metric, mean, low, high, len(values)))
     return pd.DataFrame(rows, columns=["condition", "judge", "metric", "value", "low", "high", "n"])
+
+
+def difference(faces: pd.DataFrame, condition: str, baseline: str) -> pd.DataFrame:
+    """One condition minus another on the same faces, as `summarise` gives it. The intervals are paired t intervals."""
+    ours, theirs = (faces[faces["condition"] == name].reset_index(drop=True) for name in (condition, baseline))
+    names = [name for name in JUDGES if name in faces]
+    changes = (ours[names] - theirs[names]).assign(condition=f"{condition} minus {baseline}", pair=ours["pair"])
+    return summarise(changes, rates=())
 
 
 def distribution_rows(features: dict[str, Tensor], experts: Experts) -> pd.DataFrame:

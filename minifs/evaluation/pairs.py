@@ -1,8 +1,8 @@
-"""Score a whole list of swaps that another tool made, and write the fixed test pairs for it to swap."""
+"""Score many pairs at once: a list of swaps that another tool made, or named swappers on the fixed test pairs."""
 
 import csv
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +14,16 @@ import torch
 from minifs import UserError
 from minifs.avatars import portraits, true_swap
 from minifs.evaluation import measure
-from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
+from minifs.evaluation.avatars import Pair, score, source_scene, target_scene, unseen_pairs
 from minifs.evaluation.compare import CONDITIONS, Comparison, compare
 from minifs.evaluation.measure import SWAP
 from minifs.experts import Experts
-from minifs.files import BadFile, check_input, progress_bar, user_path
+from minifs.files import BadFile, check_input, progress_bar, say, user_path
 from minifs.geometry import to_uint8
 from minifs.media.images import write_image
 from minifs.media.outputs import output_folder
+from minifs.media.tables import to_csv
+from minifs.methods import load_swapper
 
 MOST_PAIRS_BYTES = 50_000_000
 
@@ -87,12 +89,41 @@ def evaluate_pairs(
 
     `out` is a folder for the result, as `scores.csv`.
     """
-    if out:
-        with output_folder(out, [path], overwrite, ["scores.csv"]) as draft:
-            table = evaluate_pairs(path, None, experts)
-            table.to_csv(draft / "scores.csv", index=False)
-        return table
-    rows, experts, done = read_pairs(user_path(path)), experts or Experts(), []
+    return _saved(lambda: _score_table(user_path(path), experts or Experts()), out, [path], overwrite)
+
+
+def evaluate_models(
+    models: Sequence[str],
+    out: str | Path | None = None,
+    count: int = 100,
+    pair: Pair | None = None,
+    experts: Experts | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """`score` for swappers by the names that `load_swapper` takes. `out` is a folder for `scores.csv`.
+
+    It uses the first `count` of the fixed test pairs, or `count` pictures of one `pair` of avatars.
+    """
+    swappers = {model: load_swapper(model, experts) for model in models}
+    for model in (model for model, swapper in swappers.items() if not swapper.one_shot and not pair):
+        say(f"{model} takes no source, so it cannot show each test pair's. If it has learnt one pair, give --pair.")
+    pairs, each = ([pair], count) if pair else (unseen_pairs(count), 1)
+    return _saved(lambda: score(swappers, pairs, each, experts), out, [], overwrite)
+
+
+def _saved(
+    work: Callable[[], pd.DataFrame], out: str | Path | None, inputs: list[str | Path], overwrite: bool
+) -> pd.DataFrame:
+    """Do the work, and write its table. An output that cannot be written is refused first."""
+    if not out:
+        return work()
+    with output_folder(out, inputs, overwrite, ["scores.csv"]) as draft:
+        (draft / "scores.csv").write_bytes(to_csv(table := work()))
+    return table
+
+
+def _score_table(path: Path, experts: Experts) -> pd.DataFrame:
+    rows, done = read_pairs(path), []
     for row in progress_bar(rows, len(rows), path):
         try:
             done.append(compare(**row.files, experts=experts))

@@ -19,13 +19,15 @@ def one_source(source: "Faces | None") -> "Faces":
 
 
 def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: str | Path | None = None) -> "Swapper":
-    """The swapper of a run folder, of shipped weights by name, or the classical "warp"; perhaps with a restorer."""
-    from minifs.methods import amazingft, ghost, liae, warp
+    """A swapper from a run folder, shipped weights, "warp", or your own `module:name`; perhaps with a restorer."""
+    from minifs.methods import amazingft, ghost, liae, own, warp
     from minifs.methods.restorer import Restored
     from minifs.runs import Run
 
     swapper: Swapper = warp.WarpSwapper()
-    if model != "warp":
+    if own.names_code(model):
+        swapper = own.import_swapper(str(model))
+    elif model != "warp":
         run = Run.open(model)
         kinds: dict[str, Callable[..., Swapper]] = {
             "liae": liae.LIAESwapper,
@@ -33,6 +35,7 @@ def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: 
             "amazingft": amazingft.AmazingFTSwapper,
         }
         if run.method not in kinds:
-            raise UserError(f"{model} is a run of {run.method}, which does not swap faces.")
+            advice = "For a method of your own, name its swapper as module:name (see docs/extending.md)."
+            raise UserError(f"{model} is a run of {run.method}, which does not swap faces by itself. {advice}")
         swapper = kinds[run.method](run, experts)
     return Restored(swapper, restorer) if restorer else swapper

@@ -1,8 +1,7 @@
 """The ablations, and the one table format that all of them give. `runner.py` runs them."""
 
-import csv
-import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from minifs import ASSETS, UserError
+from minifs.files import user_path
 from minifs.settings import check_name
 
 # Each is a module with `study` and `report`.
@@ -17,19 +17,6 @@ STUDIES = ["gaze", "ghost", "pipeline", "amazingft", "forensics", "detector"]
 RECORDED = ASSETS / "results"
 COLUMNS = {"condition": str, "seed": int, "pair": str, "judge": str, "metric": str, "value": float}
 COLUMNS |= {"command": str, "preset": str, "commit": str, "hardware": str, "seconds": float, "cell": str}
-
-# A spreadsheet runs text that starts with = + - or @, even after a space. An apostrophe keeps it text.
-FORMULA = re.compile(r"[\s=+\-@']")
-
-
-def to_csv(table: pd.DataFrame) -> bytes:
-    """A table of results as a file in which nothing can be taken for a formula."""
-
-    def guard(value: object) -> object:
-        is_text = isinstance(value, str) or value == float("-inf")
-        return f"'{value}" if is_text and FORMULA.match(str(value)) else value
-
-    return table.map(guard).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").encode()
 
 
 def read_results(path: str | Path) -> pd.DataFrame:
@@ -61,20 +48,27 @@ def ablate(
     workers: int | None = None,
     slurm: dict[str, Any] | None = None,
     changes: dict[str, Any] | None = None,
+    models: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Run or resume a study, or a slice of it with its controls. `changes` apply to every training alike."""
+    """Run or resume a study, or a slice of it with its controls. `changes` apply to every training alike.
+
+    `models` adds swappers to the study "pipeline", by the names that `load_swapper` takes.
+    """
     from minifs.evaluation.measure import CONTROLS
     from minifs.studies import runner
 
     check_name("study", name, STUDIES)
     module, changes = import_module(f"minifs.studies.{name}"), changes or {}
     command = " ".join([f"minifs ablate {name} --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
-    grid = module.study(preset, changes)
+    command += "".join(f" --model {shlex.quote(model)}" for model in models)
+    if models and name != "pipeline":
+        raise UserError(f"The study {name} compares its own variants. To compare swappers, use the study pipeline.")
+    grid = module.study(preset, changes, *models)
     for condition in conditions or []:
         grid.select(condition=[condition], pair=pairs)  # refuses a variant on a pair that it does not have
     controls = {cell.condition for cell in grid.cells} & set(CONTROLS)
-    conditions = [*controls, *conditions] if conditions else None
+    conditions = [*controls, *conditions, *models] if conditions else None
     chosen = {"conditions": conditions, "pairs": pairs, "seeds": seeds, "workers": workers, "slurm": slurm}
     table = runner.run(grid, out, command=command, **chosen)  # type: ignore[arg-type]
-    module.report(table, Path(out).expanduser())
+    module.report(table, user_path(out))
     return table

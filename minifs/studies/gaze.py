@@ -17,10 +17,10 @@ from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
 from minifs.experts import Experts
 from minifs.files import write_file
 from minifs.forensics.cues import auc, eye_turn_deg, roaming_deg
+from minifs.media.tables import to_csv
 from minifs.methods import liae
 from minifs.papers import liae as paper
 from minifs.settings import change, choose
-from minifs.studies import to_csv
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 # As in the paper: three women and three men, each swapped with the other two of their sex.

@@ -1,4 +1,4 @@
-"""GHOST's ablations of its pipeline, with the shipped weights. Nothing trains: a seed picks the test people."""
+"""GHOST's ablations of its pipeline, and a comparison of swappers. Nothing trains: a seed picks the test people."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from minifs import UserError
 from minifs.avatars import render
-from minifs.evaluation.avatars import source_scene
+from minifs.evaluation.avatars import Trial, source_scene, unseen_pairs
 from minifs.evaluation.measure import CONTROLS
 from minifs.evaluation.pipeline import check_restorer, check_smoothing
 from minifs.geometry import Faces
@@ -22,6 +22,7 @@ from minifs.settings import choose
 from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, unseen
 from minifs.studies.runner import Cell, Study
 from minifs.swap import Swapper
+from minifs.training import seeded
 
 __all__ = ["report", "study"]
 
@@ -49,14 +50,25 @@ class Shrunk:
         return self.swapper(target, code)
 
 
-def study(preset: str, changes: dict[str, Any]) -> Study:
+def study(preset: str, changes: dict[str, Any], *models: str) -> Study:
     if changes:
         raise UserError("The pipeline study trains nothing, so it has no settings to change.")
     choose(ghost.PRESETS, preset)
     test = {"test_pairs": pairs_for(preset)}
     shipped = [Run.open(name).weights() for name in ("ghost", "restorer", "amazingft")]
     cells = control_cells(test) + [Cell(name, seed, "", test) for seed in SEEDS for name in CONDITIONS + OTHERS]
+    for model in dict.fromkeys(models):
+        if model in CONDITIONS + OTHERS + CONTROLS:
+            raise UserError(f"The study already has a condition called {model}. If you mean a folder, give ./{model}.")
+        settings = test | {"model": behaviour(load_swapper(model))}
+        cells += [Cell(model, seed, "", settings) for seed in SEEDS]
     return Study("pipeline", cells, measure, preset, f"{fingerprint()}-{[checksum(weights) for weights in shipped]}")
+
+
+def behaviour(swapper: Swapper) -> int:
+    """A checksum of two swaps. It changes with the swapper's code or weights, and its cells are then redone."""
+    with seeded(0):
+        return checksum({"swaps": Trial.of(unseen_pairs(2), size=swapper.size).swap(swapper)})
 
 
 def measure(cell: Cell, folder: Path) -> pd.DataFrame:
@@ -64,7 +76,7 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     trial, controls = unseen(count, swapper.size, cell.seed)
     if name in CONTROLS:
         return grade(trial, controls[name])
-    if name in OTHERS:
+    if name in OTHERS or "model" in cell.settings:
         return grade(trial, trial.swap(WarpSwapper(swapper.size) if name == "warp" else load_swapper(name)))
     if name == "smoothing":
         paths = check_smoothing(trial.sources[0], seconds=min(count / 10, 5))

@@ -30,9 +30,10 @@ import pandas as pd
 from minifs import UserError, studies
 from minifs.devices import best_device, hardware
 from minifs.files import is_vacant, locked, progress_bar, say, user_path, write_file
+from minifs.media.tables import to_csv
 from minifs.runs import commit, reading
 from minifs.settings import check_name
-from minifs.studies import COLUMNS, read_results, recorded, to_csv
+from minifs.studies import COLUMNS, read_results, recorded
 
 __all__ = ["Cell", "CellsFailed", "Study", "record", "recorded", "run"]
 
