@@ -70,8 +70,8 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     def l1(self, batch: Batch) -> Tensor:
         if not self.settings.l1_every_scale:
             return super().l1(batch)
-        wanted = batch["target"].images, batch["hole"]
-        errors = [l1_loss(y, *(resize(x, y.shape[-1]) for x in wanted), batch["same"]) for y in batch["pictures"]]
+        x_t, hole, same = batch["target"].images, batch["hole"], batch["same"]
+        errors = [l1_loss(y, resize(x_t, y.shape[-1]), resize(hole, y.shape[-1]), same) for y in batch["pictures"]]
         return 2 * torch.stack(errors).sum(0)
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
