@@ -21,7 +21,7 @@ from minifs.data import london
 from minifs.evaluation.avatars import target_scene, unseen_pairs
 from minifs.evaluation.forensics import confusion
 from minifs.experts import Experts
-from minifs.faces.track import main_faces
+from minifs.faces.cast import main_faces
 from minifs.files import BadFile
 from minifs.forensics import emotion
 from minifs.forensics.detect import ENOUGH_FRAMES, VERDICTS, detect

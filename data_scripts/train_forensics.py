@@ -20,7 +20,7 @@ from minifs.data.avatars import TRAIN_PEOPLE
 from minifs.data.faceset import FaceSet
 from minifs.evaluation.forensics import posed
 from minifs.experts import Experts
-from minifs.faces.track import main_faces
+from minifs.faces.cast import main_faces
 from minifs.forensics import emotion, fakes, network
 from minifs.forensics.clips import Clip
 from minifs.forensics.cues import CUES, clip_cues

@@ -110,7 +110,9 @@ def train(
     source: Annotated[Path | None, Option(help="For liae: footage of the person whose face is given.")] = None,
     target: Annotated[Path | None, Option(help="For liae: footage of the person who receives it.")] = None,
     data: Annotated[Path | None, Option(help="For the others: a face set, or a folder for each person.")] = None,
-    preset: Preset = "laptop",
+    person: Annotated[list[Path] | None, Option(help="A picture of whom to learn from. Twice: source, target.")] = None,
+    track: Annotated[list[str] | None, Option(metavar="N[,N]", help="The same, by the numbers of `faces`.")] = None,
+    preset: Annotated[str | None, Option(help="smoke, laptop, gpu or paper. A new run's default is laptop.")] = None,
     steps: int | None = None,
     seed: int | None = None,
     changes: Changes = None,
@@ -122,7 +124,7 @@ def train(
     vgg: Vgg = None,
 ) -> None:
     """Train a swapper, or the restorer. Without footage, it learns from avatars."""
-    from minifs.settings import assignments, check_name, choose
+    from minifs.settings import assignments, check_name, choose, parse
 
     check_name("method", method, ["liae", "ghost", "amazingft", "restorer"])
     not_for_it = [data] if method == "liae" else [source, target]
@@ -131,22 +133,39 @@ def train(
     module = import_module(f"minifs.methods.{method}")
     settings: dict[str, Any] = assignments(changes or [])
     settings |= {name: value for name, value in {"steps": steps, "seed": seed}.items() if value is not None}
-    choose(module.PRESETS, preset, **settings)  # so that --set can name nothing but a setting
+    choose(module.PRESETS, preset or "laptop", **settings)  # so that --set can name nothing but a setting
     footage, experts = (source, target) if method == "liae" else (data,), _experts(kind, root, pack, l2cs=l2cs, vgg=vgg)
-    run = module.train(out, *footage, preset, experts=experts, **settings)
+    tracks = [[parse("--track", number, int) for number in text.split(",")] for text in track or []]
+    run = module.train(out, *footage, preset, experts=experts, person=person, track=tracks, **settings)
     if os.environ.get("RANK", "0") == "0":  # of several processes, one answers
         _print({"run": str(run.folder), "steps": run.step}, f"{run.folder} has had {run.step} steps.", as_json)
 
 
 @app.command()
+def forget(
+    path: Annotated[Path, Argument(help="A picture, a video or a folder that was trained on. It may be deleted.")],
+    as_json: Json = False,
+) -> None:
+    """Remove all the faces that the cache holds of some footage."""
+    from minifs.data.cache import forget
+
+    removed = [str(folder) for folder in forget(path)]
+    lines = [f"Removed {folder}." for folder in removed] or [f"The cache holds nothing of {path}."]
+    _print(
+        {"removed": removed}, "\n".join([*lines, "Runs and swaps hold a likeness too: delete them yourself."]), as_json
+    )
+
+
+@app.command()
 def swap(
     target: Annotated[Path, Argument(help="A picture, a video or a folder of them.")],
-    model: Annotated[str, Option(help="A run folder; shipped weights: ghost, amazingft, liae; or warp.")],
+    model: Annotated[str, Option(help="A run folder; ghost, amazingft, liae or warp; or your module:name.")],
     out: Annotated[Path, Option(help="The file to write, or the folder if TARGET is one.")],
     source: Annotated[list[Path] | None, Option(help="A picture of the source: one, or one for each face.")] = None,
     person: Annotated[list[Path] | None, Option(help="A picture of someone in TARGET who is to be swapped.")] = None,
     restorer: Annotated[str | None, Option(help="Sharpen with a run folder, or shipped weights: restorer.")] = None,
-    track: Annotated[list[int] | None, Option(help="A face to swap, as `faces` numbers it. Default: 0.")] = None,
+    track: Annotated[list[int] | None, Option(help="A face to swap, as `faces` numbers it.")] = None,
+    source_track: Annotated[list[int] | None, Option(help="Which face of each --source to use.")] = None,
     label: Annotated[bool, Option(help="Draw the visible caption. The metadata is always marked.")] = True,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -171,6 +190,7 @@ def swap(
         experts=experts,
         tracks=track or [],
         person=person,
+        source_tracks=source_track or [],
         overwrite=overwrite,
     )
     _print(asdict(report), str(report), as_json)
@@ -295,9 +315,19 @@ def claims(as_json: Json = False) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a stopped job clears up its drafts
+    for name in {"SIGTERM", "SIGHUP"} & set(vars(signal)):  # so that a stopped job clears up its drafts
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # nohup ignores SIGHUP
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     try:
         app()
     except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _stop(error)
+    except Exception as error:  # torch and OpenCV have no error of their own for a failed allocation on a CPU
+        if isinstance(error, MemoryError) or re.search("allocate memory|out of memory|Insufficient memory", str(error)):
+            _stop("There is not enough memory. Use a smaller picture, batch or size, or close other programs.")
+        raise
+
+
+def _stop(message: object) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -22,19 +22,17 @@ from minifs import UserError
 from minifs.devices import best_device, mixed
 from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
-from minifs.faces.cast import by_likeness, by_track
+from minifs.faces.cast import Choice, Paths, as_list, crops, dominant
 from minifs.faces.layers import checked_layers
 from minifs.faces.masks import outline_mask, uncovered_mask
-from minifs.faces.track import Tracked, batches, main_faces, require_face, track, track_file
-from minifs.files import BadFile, progress_bar, skip, skipping, user_path
+from minifs.faces.track import Track, Tracked, batches, find_tracks, with_faces
+from minifs.files import progress_bar, skip, skipping, user_path
 from minifs.geometry import Faces
-from minifs.media.files import list_media
-from minifs.media.images import WRITABLE_IMAGES, image_format, write_image
+from minifs.media.files import SWAPS, list_media
+from minifs.media.images import image_format, read_image, write_image
 from minifs.media.marks import caption
-from minifs.media.outputs import check_output, output_file, output_folder
-from minifs.media.video import CONTAINERS, Frame, Video, is_video, rewrite_video
-
-Paths = str | Path | Sequence[str | Path] | None
+from minifs.media.outputs import check_output, output_file, output_folder, output_names
+from minifs.media.video import Frame, Video, is_video, rewrite_video, video_format
 
 
 class Swapper(Protocol):
@@ -130,12 +128,15 @@ class Report:
     no_face: int = 0  # frames that passed through, since they show no face
     other_face: int = 0  # frames that passed through, since they show only faces that were not chosen
     skipped: list[str] = field(default_factory=list)  # a message for each file or subfolder that was left out
+    matches: list[dict[str, Any]] = field(default_factory=list)  # file, person, track and match, for each `person`
 
     def __str__(self) -> str:
         counts = {"with no face": self.no_face, "with other faces only": self.other_face}
         notes = [f"{count} {kind}" for kind, count in counts.items() if count]
         notes += [f"files skipped: {len(self.skipped)}"] if self.skipped else []
-        return "; ".join([f"Wrote {self.out}: {self.swapped} of {self.frames} frames swapped", *notes]) + "."
+        summary = "; ".join([f"Wrote {self.out}: {self.swapped} of {self.frames} frames swapped", *notes]) + "."
+        line = "Track {track} of {file} matches {person} at {match:.2f}, where 1 is the most."
+        return "\n".join([*(line.format(**match) for match in self.matches), summary])
 
 
 def swap_file(
@@ -148,88 +149,96 @@ def swap_file(
     experts: Experts | None = None,
     tracks: Sequence[int] | Literal["all"] = (),
     person: Paths = (),
+    source_tracks: Sequence[int] = (),
     overwrite: bool = False,
 ) -> Report:
     """Swap a picture, a video or a folder of them. `out` appears only when it is whole, and is always marked.
 
     Choose the faces by `tracks`, as `list_faces` numbers them, or by a picture of each `person`. The default is
-    track 0, the largest at first sight. `source` is one picture for all of them, or one for each.
-    `label` adds the visible caption.
+    whoever clearly dominates the file. `source` is one picture for all of them, or one for each, and
+    `source_tracks` chooses a face in each source. `label` adds the visible caption.
     """
     target, out, experts = user_path(target), user_path(out), experts or Experts()
-    sources, people = ([paths] if isinstance(paths, str | Path) else list(paths or ()) for paths in (source, person))
-    if people and tracks:
-        raise UserError("Choose faces by track or by a picture of the person, not both.")
-    tracks = tracks or [0]
-    roles = [f"that looks like {path}" for path in people]  # each chosen face, in words
-    if not people and tracks != "all":
-        roles = [f"with track number {number}" for number in tracks]
-    if len(set(roles)) < len(roles):
-        raise UserError("A face is chosen twice. Name each track or person once.")
-    if len(sources) > 1 and len(sources) != len(roles):
+    sources, choice = as_list(source), Choice(experts, person, tracks)
+    if len(sources) > 1 and len(sources) != len(choice):
         raise UserError(f"With {len(sources)} sources, choose as many tracks or people, in the same order.")
-    report = Report(str(out))
-    files, inputs = list_media(target, partial(skip, report.skipped)), [target, *sources, *people]
-    names = _output_names(target, files) if target.is_dir() else {}
-    originals = {os.path.realpath(file): [file] for file in files}  # a link may lead out of the folder
-    for place in (out / name for name in names.values()):
-        check_output(place, originals.get(os.path.realpath(place), []), overwrite=True)
-    with (
-        output_folder(out, inputs, overwrite, names.values()) if names else output_file(out, inputs, overwrite) as draft
-    ):
+    if getattr(swapper, "one_shot", False) and not sources:
+        raise UserError("This model needs a picture of the person whose face it is to give: add --source IMAGE.")
+    if source_tracks and len(source_tracks) != len(sources):
+        raise UserError("Give one --source-track for each --source, in the same order.")
+    report = Report(str(out), matches=choice.matches)
+    with _drafts(target, out, [*sources, *choice.people], overwrite, report.skipped) as drafts:
+        givers = [source_face(path, swapper.size, experts, n) for path, n in zip_longest(sources, source_tracks)]
         with torch.no_grad():
-            codes = [swapper.encode(first_face(s, swapper.size, experts)) for s in sources] or [swapper.encode(None)]
-        references = Faces.cat([first_face(path, 112, experts) for path in people]) if people else None
+            codes = [swapper.encode(faces) for faces in givers or [None]]
 
-        def swap_one(file: Path, place: Path) -> None:
-            shown: list[tuple[bool, bool]] = []  # for each frame: a chosen face? any face?
-            missing = set(range(len(roles)))
+        def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
+            images = swap_frames(swapper, tracked, codes, experts)
+            return map(caption, images) if label else images
 
-            def choose(tracked: Iterable[Tracked]) -> Iterator[Tracked]:
-                casts = by_likeness(tracked, references, experts) if references else by_track(tracked, tracks)
-                for (frame, faces), cast in casts:
-                    shown.append((bool(cast), bool(faces)))
-                    missing.difference_update(cast)
-                    yield frame, {role: faces[number] for role, number in cast.items()}
-                # In a folder, not everyone need be in every file.
-                if missing and not (target.is_dir() and len(missing) < len(roles)):
-                    raise BadFile(f"{file} has faces, but none {roles[min(missing)]}.")
-
-            def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
-                images = swap_frames(swapper, choose(tracked), codes, experts)
-                return map(caption, images) if label else images
-
-            _rewrite(file, place, alter, experts)
-            report.files += 1
-            report.frames += len(shown)
-            report.swapped += shown.count((True, True))
-            report.other_face += shown.count((False, True))
-            report.no_face += shown.count((False, False))
-
-        if target.is_dir():
-            for file in progress_bar(files, len(files), target):
-                with skipping(report.skipped):
-                    swap_one(file, draft / names[file])
-            if not report.files:
-                raise UserError(f"No file in {target} could be swapped.")
-        else:
-            swap_one(target, draft)
+        for file, draft in progress_bar(drafts.items(), len(drafts), target):
+            with skipping(report.skipped) if target.is_dir() else nullcontext():
+                (video_format if is_video(file) else image_format)(draft)  # refuse a wrong name before the work
+                found = find_tracks(file, experts)
+                roles = choice.roles(found, everyone=not target.is_dir())
+                frames = _rewrite(file, draft, {found[number]: role for number, role in roles.items()}, alter)
+                swapped, seen = (
+                    len({*chain(*(found[n].frames for n in these))}) for these in (roles, range(len(found)))
+                )
+                report.files += 1
+                report.frames += frames
+                report.swapped += swapped
+                report.other_face += seen - swapped
+                report.no_face += frames - seen
+        if not report.files:
+            raise UserError(f"No file in {target} could be swapped.")
     return report
 
 
-def first_face(path: str | Path, size: int, experts: Experts) -> Faces:
-    return next(main_faces(path, size, experts))[:1]
+def source_face(path: str | Path, size: int, experts: Experts, track: int | None = None) -> Faces:
+    """The first face of one track of a file, or of whoever clearly dominates it."""
+    found = find_tracks(path, experts)
+    if track is None:
+        track = dominant(found, "Choose with --source-track NUMBER, or crop it to the one person.")
+    (number,) = Choice(experts, tracks=[track]).roles(found)
+    return next(crops([found[number]], size))[:1]
+
+
+@contextmanager
+def _drafts(
+    target: Path, out: Path, inputs: list[str | Path], overwrite: bool, skipped: list[str]
+) -> Iterator[dict[Path, Path]]:
+    """For each file of the target, the draft to write its swap to."""
+    files = list_media(target, partial(skip, skipped))
+    if not target.is_dir():
+        with output_file(out, [target, *inputs], overwrite) as draft:
+            yield {target: draft}
+        return
+    names, nested = output_names(target, files), target.resolve() in out.resolve().parents
+    originals = {os.path.realpath(file): [file] for file in files}  # a link may lead out of the folder
+    for place in (out / name for name in names.values()):
+        check_output(place, originals.get(os.path.realpath(place), []), overwrite=True)
+    if nested and any(out.resolve() in file.resolve().parents for file in files):
+        raise UserError(f"The output {out} holds some of the files to be swapped. Choose a new folder.")
+    with output_folder(out, inputs if nested else [target, *inputs], overwrite, names.values()) as draft:
+        yield {file: draft / name for file, name in names.items()}
+        if nested:
+            (draft / SWAPS).touch()
 
 
 def _rewrite(
-    file: Path, out: Path, alter: Callable[[Iterable[Tracked]], Iterator[np.ndarray]], experts: Experts
-) -> None:
-    """Track the faces of one picture or video, and write what `alter` makes of its frames."""
-    if not is_video(file):
-        image_format(out)  # refuse a wrong name before the work
-        (image,) = alter(track_file(file, experts))
-        return write_image(out, image)
+    file: Path, out: Path, roles: dict[Track, int], alter: Callable[[Iterable[Tracked]], Iterator[np.ndarray]]
+) -> int:
+    """Write what `alter` makes of a picture's or a video's frames, and count them."""
 
+    def cast(frames: Iterable[np.ndarray]) -> Iterator[Tracked]:
+        role_of = {one.number: role for one, role in roles.items()}
+        for frame, faces in with_faces(frames, list(roles)):
+            yield frame, {role_of[number]: points for number, points in faces.items()}
+
+    if not is_video(file):
+        write_image(out, *alter(cast([read_image(file)])))
+        return 1
     video, times = Video(file), deque[tuple[Fraction, Fraction]]()  # of the frames now in the pipeline
 
     def images() -> Iterator[np.ndarray]:
@@ -237,21 +246,4 @@ def _rewrite(
             times.append((frame.time, frame.duration))
             yield frame.image
 
-    altered = alter(require_face(track(images(), experts), file))
-    rewrite_video(out, (Frame(image, *times.popleft()) for image in altered), video)
-
-
-def _output_names(folder: Path, files: list[Path]) -> dict[Path, Path]:
-    """Each file keeps its name, unless its format cannot be marked. a.heic is a.png, or else a.heic.png."""
-    names = {file: file.relative_to(folder) for file in files}
-    taken = {str(name).casefold() for name in names.values()}  # some disks do not tell a.png from A.PNG
-    for file, name in names.items():
-        if name.suffix.lower() not in WRITABLE_IMAGES | set(CONTAINERS):
-            suffix = ".png"
-            with suppress(BadFile):  # it is named when its turn comes
-                suffix = ".mp4" if is_video(file) else suffix
-            numbered = (f"{name}.{n}{suffix}" for n in itertools.count(2))
-            choices = itertools.chain([str(name.with_suffix(suffix)), f"{name}{suffix}"], numbered)
-            names[file] = Path(next(choice for choice in choices if choice.casefold() not in taken))
-            taken.add(str(names[file]).casefold())
-    return names
+    return rewrite_video(out, (Frame(image, *times.popleft()) for image in alter(cast(images()))), video)

@@ -15,10 +15,10 @@ def experts(monkeypatch, tmp_path):
     return toy_experts(monkeypatch)
 
 
-def test_a_picture_gives_its_main_face_with_a_margin(tmp_path, experts):
+def test_a_picture_gives_the_chosen_face_with_a_margin(tmp_path, experts):
     frame = scene(ann=(170, 60), bob=(60, 60))
     write_image(tmp_path / "a.png", frame)
-    faces = footage_set(tmp_path / "a.png", 56, experts)
+    faces = footage_set(tmp_path / "a.png", 56, experts, tracks=[0])
     assert faces.stored(torch.arange(len(faces))).images.shape == (1, 3, 70, 70)
     aligned = faces.faces(torch.tensor([0]), 56)
     torch.testing.assert_close(aligned.landmarks[0], SHAPE)
@@ -59,4 +59,4 @@ def test_footage_without_a_face_is_named_and_not_cached(tmp_path, experts, name)
     write_image(tmp_path / "nobody" / "blank.png", scene())
     with pytest.raises(UserError, match="No face was found in .*nobody"):
         footage_set(tmp_path / name, 32, experts)
-    assert not list((tmp_path / "cache").iterdir())
+    assert not list((tmp_path / "cache").glob("*"))

@@ -14,7 +14,7 @@ from minifs.avatars import portraits, talking_clip
 from minifs.data import london
 from minifs.evaluation.forensics import confusion
 from minifs.experts import Experts
-from minifs.faces.track import main_faces
+from minifs.faces.cast import main_faces
 from minifs.forensics import emotion
 from minifs.forensics.cues import auc, clip_cues
 from minifs.forensics.detail import read_detail

@@ -50,11 +50,11 @@ def test_crops_and_frames_get_the_same_swap(experts):
     assert torch.equal(swap_faces(NoSwap(56), target)[0], target.images)
 
 
-def test_a_picture_changes_only_in_the_main_face_and_the_caption(tmp_path, experts):
+def test_a_picture_changes_only_in_the_chosen_face_and_the_caption(tmp_path, experts):
     before, swapper = scene(ann=(170, 60), bob=(60, 60)), Stripes()
     write_image(tmp_path / "a.png", before, synthetic=False)
     write_image(tmp_path / "source.png", scene(bob=(60, 60)))
-    options = {"experts": experts, "source": tmp_path / "source.png"}
+    options = {"experts": experts, "tracks": [0], "source": tmp_path / "source.png"}
     swap_file(tmp_path / "a.png", swapper, tmp_path / "plain.png", label=False, **options)
     assert [source.images.shape for source in swapper.sources] == [(1, 3, 56, 56)]
     after = read_image(tmp_path / "plain.png")
@@ -64,7 +64,7 @@ def test_a_picture_changes_only_in_the_main_face_and_the_caption(tmp_path, exper
     assert changed[-1, 0] and not changed[:100].any()
     assert is_marked(tmp_path / "plain.png") and is_marked(tmp_path / "labelled.png")
 
-    swap_file(tmp_path / "a.png", NoSwap(), tmp_path / "none.png", label=False, experts=experts)
+    swap_file(tmp_path / "a.png", NoSwap(), tmp_path / "none.png", label=False, tracks=[0], experts=experts)
     assert (read_image(tmp_path / "none.png") == before).all()
 
 
@@ -90,7 +90,7 @@ def test_a_video_keeps_its_frames_and_the_swap_its_person(tmp_path, experts):
     both = [scene(ann=(60 + n, 60), bob=(180, 60)) for n in range(20)]
     frames = [scene()] * 2 + both + [scene(160, bob=(79, 60))] * 3 + both[:4]
     write_video(tmp_path / "a.mp4", frames, 30000 / 1001, synthetic=False)
-    report = swap_file(tmp_path / "a.mp4", Stripes(), tmp_path / "b.mp4", experts=experts)
+    report = swap_file(tmp_path / "a.mp4", Stripes(), tmp_path / "b.mp4", experts=experts, tracks=[0])
     assert (report.frames, report.swapped, report.no_face, report.other_face) == (29, 24, 2, 3)
     assert "24 of 29" in str(report) and is_marked(tmp_path / "b.mp4")
     pairs = list(zip(Video(tmp_path / "b.mp4"), Video(tmp_path / "a.mp4"), strict=True))

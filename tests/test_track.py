@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from minifs import UserError
 from minifs.avatars import Scene, portraits
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.faces.track import KEY_FRAME, RADIUS, batches, list_faces, track
+from minifs.faces.follow import KEY_FRAME
+from minifs.faces.track import batches, list_faces, track, tracks_of
 from minifs.geometry import INNER_LIPS, PUPILS, align, to_uint8, transform, zoom
 from minifs.media.images import write_image
 from minifs.media.video import write_video
@@ -37,10 +39,16 @@ def test_every_frame_comes_back_in_order_and_few_are_searched(experts, count):
     assert experts.calls["search"] == -(-count // KEY_FRAME)
 
 
-def test_only_a_few_frames_are_read_ahead(experts):
-    frames = iter([scene(ann=(60, 60))] * 50)
-    next(track(frames, experts))
-    assert len(list(frames)) == 50 - 1 - RADIUS
+def test_only_a_few_frames_are_held(experts):
+    held = []
+
+    def frames():
+        for n in range(50):
+            assert sum(frame() is not None for frame in held) <= 2
+            held.append(weakref.ref(frame := scene(ann=(60 + n, 60))))
+            yield frame
+
+    assert [len(one.frames) for one in tracks_of(frames(), experts)] == [50]
     large = (np.broadcast_to(np.uint8(0), (4320, 7680, 3)), {})
     assert max(map(len, batches([large] * 20))) == 2
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from minifs.faces import find
+from minifs.faces import find, recognise
 from minifs.geometry import ANCHORS, TEMPLATE
 
 SIZES = {"ann": 56, "bob": 44}
@@ -84,16 +84,18 @@ def toy_experts(monkeypatch, noise=0.0):
     def landmarks(images):
         return SHAPE.expand(len(images), 70, 2), None
 
-    def identity(images):
-        """How much of each nose's colour a crop holds."""
+    def embed(images, experts):
+        """How much of each nose's colour the middle of a crop holds."""
         apart = (255 * images[:, None] - torch.tensor([*NOSES.values()])[..., None, None]).abs().amax(2)
-        return torch.nn.functional.normalize((apart < 65).sum((2, 3)).float())
+        return torch.nn.functional.normalize((apart < 65)[..., 42:70, 42:70].sum((2, 3)) + 0.1)
 
     def parse(images):
         return torch.eye(9)[1, :, None, None].expand(len(images), 9, *images.shape[2:])  # all skin
 
     monkeypatch.setattr(find, "find_faces", find_faces)
     monkeypatch.setattr(find, "follow", follow)
+    monkeypatch.setattr(recognise, "embed", embed)
+    monkeypatch.setattr(recognise, "commonness", lambda embeddings: torch.zeros(len(embeddings)))
     return SimpleNamespace(
-        calls=calls, judge=judge, landmarks=landmarks, builtin_identity=identity, parse=parse, fingerprint="toy"
+        calls=calls, judge=judge, landmarks=landmarks, names={"identity": "builtin"}, parse=parse, fingerprint="toy"
     )

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from minifs.data.faceset import FaceSet, cache_folder
+from minifs.data.cache import cache_folder
+from minifs.data.faceset import FaceSet
 from minifs.files import progress_bar
 from minifs.geometry import Faces
 

@@ -5,8 +5,7 @@ set of any size trains in the same memory. Pictures keep a margin around the ali
 """
 
 import json
-import os
-import tempfile
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,28 +17,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError
+from minifs.files import user_path, whole
 from minifs.geometry import Faces, align, compose, crop_side, invert, to_tensor, to_uint8, transform, warp
 
 FORMAT = 1
 
 
-def cache_folder() -> Path:
-    """Where sets that can be made again are kept: $MINIFS_CACHE, or ~/.cache/minifs."""
-    return Path(os.environ.get("MINIFS_CACHE") or Path.home() / ".cache" / "minifs")
-
-
 class FaceSet:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder = user_path(folder)
         try:
             header = json.loads((self.folder / "faceset.json").read_text(encoding="utf-8"))
             if header["format"] > FORMAT:
                 raise UserError(f"{folder} is a face set from a newer minifs. Upgrade minifs to read it.")
             self.info: dict[str, Any] = header["info"]
-            self.arrays = {
-                name: np.memmap(self.folder / f"{name}.bin", dtype, "r", shape=(header["count"], *shape))
-                for name, (dtype, shape) in header["arrays"].items()
-            }
+            self.arrays = _map_arrays(self.folder, header)
+            if header.get("checksums") not in (None, _checksums(self.arrays)):
+                raise ValueError("its contents are damaged")
         except (OSError, ValueError, KeyError) as error:
             raise UserError(f"{folder} is not a whole face set ({error}). Delete it and make it again.") from error
 
@@ -72,17 +66,29 @@ class FaceSet:
         return {name.removeprefix("truth."): torch.tensor(array[index.numpy()]) for name, array in labels.items()}
 
     @classmethod
-    def write(cls, folder: str | Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]], **info: Any) -> Self:
-        """Stream (faces, truth) batches to a new folder, which appears only when it is whole."""
-        folder = Path(folder)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
-            draft = Path(scratch) / "set"
-            draft.mkdir()
+    def write(
+        cls,
+        folder: str | Path,
+        batches: Iterable[tuple[Faces, Mapping[str, Tensor]]],
+        private: bool = False,
+        **info: Any,
+    ) -> Self:
+        """Stream (faces, truth) batches to a new folder, which appears only when it is whole.
+
+        A `private` set can be read by its owner alone.
+        """
+        folder = user_path(folder)
+        with whole(folder, folder=True) as draft:
             header = {"format": FORMAT, **_write_arrays(draft, batches), "info": info}
+            header["checksums"] = _checksums(_map_arrays(draft, header))
             (draft / "faceset.json").write_text(json.dumps(header, indent=1), encoding="utf-8")
-            if not (folder / "faceset.json").exists():  # another process may have made the same set meanwhile
-                draft.rename(folder)
+            for file in list(draft.iterdir()):
+                if (folder / "faceset.json").exists():  # another process has made the same set meanwhile
+                    file.unlink()
+                elif private:
+                    file.chmod(0o600)
+            if private:
+                draft.chmod(0o700)
         return cls(folder)
 
     @classmethod
@@ -90,6 +96,18 @@ class FaceSet:
         """The sets in `parts`, one after another, as a new set."""
         pieces = ((part, index) for part in map(cls, parts) for index in torch.arange(len(part)).split(64))
         return cls.write(folder, ((part.stored(index), part.truth(index)) for part, index in pieces), **info)
+
+
+def _map_arrays(folder: Path, header: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {
+        name: np.memmap(folder / f"{name}.bin", dtype, "r", shape=(header["count"], *shape))
+        for name, (dtype, shape) in header["arrays"].items()
+    }
+
+
+def _checksums(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """Of rows spread over each array, about 16 MB of them, so that a set of any size opens at once."""
+    return {name: zlib.crc32(array[::-1][:: array.nbytes // 2**24 + 1].tobytes()) for name, array in arrays.items()}
 
 
 def _write_arrays(folder: Path, batches: Iterable[tuple[Faces, Mapping[str, Tensor]]]) -> dict[str, Any]:

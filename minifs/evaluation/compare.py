@@ -19,7 +19,8 @@ from minifs.evaluation.measure import CONSTANT_GAZE, NO_SWAP, RATES, SWAP, TRUE_
 from minifs.evaluation.takes import in_step, match_size, require_same_take
 from minifs.experts import Experts
 from minifs.faces import find
-from minifs.faces.track import main_faces, track_file
+from minifs.faces.cast import main_faces
+from minifs.faces.track import track_file
 from minifs.files import BadFile, check_input, progress_bar, user_path
 from minifs.geometry import EYES, FACE_PARTS, KEYPOINTS, PUPILS, Faces, align, angle_between, crop, turn_gaze
 from minifs.media.images import read_image, write_image

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from minifs import devices
+from minifs.files import say
 from minifs.geometry import to_tensor, zoom
 from minifs.models.experts import Expert, Scout
 
 SMALLEST = 1 / 16  # the smallest face looked for, as a share of the frame's shorter side; never under 32 pixels
+MOST_FACES = 1000  # in one frame, where about 450 of the smallest would fill 16:9
 PADDING = 12  # so that a face which fills the frame, or is cut by its edge, still fits a window
 
 
-def distinct(centres: Tensor, sizes: Tensor, apart: float, most: int = 64) -> list[int]:
+def distinct(centres: Tensor, sizes: Tensor, apart: float, most: int = MOST_FACES) -> list[int]:
     """Of faces in order of merit, those not within `apart` crops of a better one of about their size."""
     kept, left = list[int](), torch.arange(len(centres))
     while len(left) and len(kept) < most:
@@ -46,4 +48,6 @@ def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
     faces = torch.cat(found)
     faces = faces[faces[:, 0].argsort(descending=True)]
     faces = faces[distinct(faces[:, 1:3], faces[:, 3], 0.3)]
+    if len(faces) == MOST_FACES:
+        say(f"A frame has more than {MOST_FACES} places that look like faces. Only the likeliest are used.")
     return zoom(faces[:, 3], faces[:, 4], faces[:, 1:3] - 0.5)

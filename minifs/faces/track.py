@@ -1,40 +1,29 @@
-"""Follow faces through a video: who is where in each frame, without jitter.
+"""Who is where in each frame of a file, without jitter.
 
-Searching a whole frame is dear, so faces are followed by their own landmarks, and the frame is searched only
-now and then. Tracks are numbered from 0 as they appear, the larger face first: track 0 is the main face.
+A file is read twice. The first reading follows its faces, cuts each tracklet wherever it passes to another person,
+and joins the pieces that show one person into a track. The second hands out the frames with their faces. Tracks are
+numbered from 0 as they appear, the larger face first.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.faces import find
-from minifs.files import BadFile, progress_bar
-from minifs.geometry import (
-    ANCHORS,
-    BROWS,
-    KEYPOINTS,
-    Faces,
-    align,
-    compose,
-    crop,
-    crop_side,
-    invert,
-    pixel_centres,
-    transform,
-    turn_gaze,
-    zoom,
-)
+from minifs.faces import recognise
+from minifs.faces.follow import Tracklet, distance, follow_faces
+from minifs.faces.handovers import DOUBTFUL, handovers
+from minifs.files import BadFile, progress_bar, user_path
+from minifs.geometry import BROWS, KEYPOINTS, Faces, align, compose, crop_side, invert, transform, turn_gaze
 from minifs.media.video import read_frames
 
 if TYPE_CHECKING:
@@ -42,176 +31,111 @@ if TYPE_CHECKING:
 
 Tracked = tuple[np.ndarray, dict[int, Tensor]]  # a frame, and the (70, 2) landmarks of each track in it
 
-KEY_FRAME = 12  # frames between searches for new faces
-PATIENCE = 25  # frames for which a lost face is searched for in every frame
-MOST_LOST = 64  # lost tracks that are remembered
-# A look is a tiny picture of the head, inside an oval that leaves out the background.
-OVAL = np.hypot(*((pixel_centres(16, 16).numpy() - (0.5, 0.42)) / (0.25, 0.46)).transpose(2, 0, 1)) < 1
-# The most that two looks of one person differ (1 - correlation): in the expected place, and anywhere else.
-SAME_NEARBY, SAME_ANYWHERE = 0.25, 0.04
-RECOGNISED = 0.65  # the least cosine at which a face that looks new is a lost track's. Few strangers reach it
+NO_HANDOVER = 0.75  # the least match at which the two sides of a handover are one person after all
 RADIUS = 3  # frames on each side that smoothing looks at
 JITTER = 0.025  # a move of much more than this share of the crop is real
+LIMITS = "A face must be at least 32 pixels wide and 1/16 of the shorter side, tilted under 45°, and not in profile."
 
 
-@dataclass
-class Sighting:
-    """One face in one frame."""
-
-    landmarks: Tensor  # (70, 2)
-    centre: np.ndarray  # (2,)
-    size: float  # of the aligned crop, in pixels
-    look: np.ndarray  # of mean 0 and length 1, so that exposure does not count
-    crowded: bool = False  # another head may cover this one, and spoil its look
-
-    @classmethod
-    def of(cls, frame: np.ndarray, landmarks: Tensor) -> Sighting:
-        matrix = align(landmarks)
-        look = crop(frame, compose(matrix, zoom(1.5)), 16)[OVAL].astype(np.float32).ravel()
-        look -= look.mean()
-        centre, size = landmarks[ANCHORS].mean(0).numpy(), float(crop_side(matrix))
-        return cls(landmarks, centre, size, look / max(float(np.linalg.norm(look)), 1e-6))
-
-
-@dataclass
+@dataclass(eq=False)
 class Track:
-    """One person, as last seen."""
+    """One person's faces in one file, with a row for each frame that shows them."""
 
-    last: Sighting
-    born: int  # in which frame
-    seen_at: int
-    since: int  # the first frame of this unbroken run
-    identity: Tensor  # the sum of the recogniser's vectors, from key frames and each run's first
-    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2, np.float32))  # pixels a frame
-    looks: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=16))  # earlier ones, all different
+    frames: np.ndarray  # (N,), rising
+    landmarks: Tensor  # (N, 70, 2), as found
+    jumps: np.ndarray  # (N,) whether the row comes after a cut, a loss or a leap, where smoothing starts again
+    total: Tensor  # the sum of its embeddings
+    number: int = 0
+    file: Path = Path()
 
-    def cost(self, face: Sighting, now: int, shot_start: int) -> float:
-        """How badly the face fits this track; infinite if it is someone else."""
-        unlike = 1 - max(float(look @ face.look) for look in [self.last.look, *self.looks])
-        gap = min(now - self.seen_at, PATIENCE)
-        places = self.last.centre + np.outer([0, gap], self.velocity)  # it stopped, or it went on
-        away = float(np.linalg.norm(places - face.centre, axis=1).min()) / self.last.size
-        # A face that comes back half hidden may start a new track. The old one can still claim it.
-        cost = unlike + (0.15 if self.born > 0 and now - self.born < PATIENCE else 0)
-        nearby = self.seen_at >= shot_start and away < min(0.6 + 0.1 * gap, 1.5)
-        if nearby and (unlike < SAME_NEARBY or face.crowded):
-            return cost + 0.05 * away + 0.001 * gap
-        return cost + 0.1 if unlike < SAME_ANYWHERE else np.inf
+    @property
+    def embedding(self) -> Tensor:
+        return F.normalize(self.total, dim=0)
 
-    def update(self, face: Sighting, now: int, shot_start: int) -> None:
-        step = face.centre - self.last.centre
-        if shot_start <= self.seen_at == now - 1 and np.linalg.norm(step) < 0.6 * face.size:
-            self.velocity = (self.velocity + step) / 2
-        else:
-            self.since, self.velocity = now, np.zeros_like(step)
-        if all(look @ self.last.look < 1 - SAME_ANYWHERE / 2 for look in self.looks):
-            self.looks.append(self.last.look)
-        self.last, self.seen_at = face, now
+    @cached_property
+    def sizes(self) -> Tensor:
+        return crop_side(align(self.landmarks))
+
+    @cached_property
+    def area(self) -> float:
+        return float(self.sizes.square().sum())
+
+    @property
+    def pose(self) -> Tensor:
+        return recognise.pose_of(self.landmarks).mean(0)
+
+    def meets(self, other: Track) -> bool:
+        """Whether the two are ever in one frame, which one person cannot be."""
+        places = np.searchsorted(self.frames, other.frames).clip(max=len(self.frames) - 1)
+        return bool((self.frames[places] == other.frames).any())
+
+    def __add__(self, other: Track) -> Track:
+        frames, jumps = np.append(self.frames, other.frames), np.append(self.jumps, other.jumps)
+        order, landmarks = frames.argsort(), torch.cat([self.landmarks, other.landmarks])
+        return Track(frames[order], landmarks[order], jumps[order], self.total + other.total, self.number)
+
+    def __str__(self) -> str:
+        (x, y), first = self.landmarks[0].mean(0).tolist(), self.frames[0]
+        seen = f" in {len(self.frames)} frames from frame {first}" if self.frames[-1] else ""
+        return f"track {self.number}, {self.sizes.mean():.0f} pixels wide{seen} at ({x:.0f}, {y:.0f})"
+
+    def steady(self, row: int) -> Tensor:
+        """The row's landmarks, smoothed with those of its unbroken neighbours."""
+        near = {
+            other - row: self.landmarks[other]
+            for other in range(max(row - RADIUS, 0), min(row + RADIUS + 1, len(self.frames)))
+            if not self.jumps[min(row, other) + 1 : max(row, other) + 1].any()
+        }
+        return _smooth(near) if len(near) > 2 else self.landmarks[row]
+
+
+def tracks_of(frames: Iterable[np.ndarray], experts: Experts) -> list[Track]:
+    """The people in the frames, by number. Only one frame is held at a time."""
+    families = [_pieces(tracklet) for tracklet in follow_faces(frames, experts)]
+    neighbours = [pair for family in families for pair in pairwise(family)]
+    parted = [(a, b) for a, b in neighbours if recognise.match(a.embedding[None], b.embedding[None]) < NO_HANDOVER]
+    pieces = [piece for family in families for piece in family]
+
+    tracks, homes = list[Track](), dict[Track, int]()
+    embeddings = torch.stack([piece.embedding for piece in pieces]) if pieces else torch.empty(0)  # rows for tracks
+    for piece in sorted(pieces, key=lambda piece: -len(piece.frames)):  # a long piece's embedding is the surer
+        barred = {homes.get(b if a is piece else a) for a, b in parted if piece in (a, b)}
+        scores = recognise.match(piece.embedding[None], embeddings[: len(tracks)])[0]
+        alike = scores.argsort(descending=True)[: int((scores > DOUBTFUL).sum())].tolist()
+        homes[piece] = n = next((n for n in alike if n not in barred and not tracks[n].meets(piece)), len(tracks))
+        tracks[n : n + 1] = [tracks[n] + piece if n < len(tracks) else piece]
+        embeddings[n] = tracks[n].embedding
+    tracks.sort(key=lambda track: (track.frames[0], -track.sizes[0]))
+    for number, one in enumerate(tracks):
+        one.number = number
+    return tracks
+
+
+def _pieces(tracklet: Tracklet) -> list[Track]:
+    """The tracklet without its handovers. The rows after a sample look like it, and go with it."""
+    found, rows, jumps = handovers(tracklet), tracklet.rows, np.array(tracklet.jumps, bool)
+    firsts, lasts = [0, *(b for _, b in found)], [*(a for a, _ in found), len(rows) - 1]
+    ends = [*(rows[a + 1] for a, _ in found), len(jumps)]
+    jumps[[rows[first] for first in firsts]] = True
+    columns = np.asarray(tracklet.frames), tracklet.points(), jumps
+    return [
+        Track(*(column[rows[first] : end] for column in columns), tracklet.embedded()[first : last + 1].sum(0))  # type: ignore[call-arg,arg-type]
+        for first, last, end in zip(firsts, lasts, ends, strict=True)
+    ]
+
+
+def with_faces(frames: Iterable[np.ndarray], tracks: Sequence[Track], smooth: bool = True) -> Iterator[Tracked]:
+    """Each frame with the landmarks of those of the tracks that are in it, by number."""
+    for now, frame in enumerate(frames):
+        rows = ((one, int(one.frames.searchsorted(now))) for one in tracks if one.frames[0] <= now <= one.frames[-1])
+        shown = [(one, row) for one, row in rows if one.frames[row] == now]
+        yield frame, {one.number: one.steady(row) if smooth else one.landmarks[row] for one, row in shown}
 
 
 def track(frames: Iterable[np.ndarray], experts: Experts, smooth: bool = True) -> Iterator[Tracked]:
-    """Each frame with the landmarks of every face in it, by track. Only a few frames are held at a time."""
-    window: deque[Any] = deque([None] * RADIUS, maxlen=2 * RADIUS + 1)
-    for item in itertools.chain(_link(frames, experts), [None] * RADIUS):
-        window.append(item)
-        if len(window) == window.maxlen:
-            frame, faces = window[RADIUS]
-            steady = {}
-            for (number, since), landmarks in faces.items():
-                run = {n - RADIUS: other[1].get((number, since)) for n, other in enumerate(window) if other}
-                near = {offset: points for offset, points in run.items() if points is not None}
-                steady[number] = _smooth(near) if smooth and len(near) > 2 else landmarks
-            yield frame, steady
-
-
-def _link(frames: Iterable[np.ndarray], experts: Experts) -> Iterator[tuple[np.ndarray, dict[tuple[int, int], Tensor]]]:
-    """Each frame with its raw landmarks, by (track, first frame of its run)."""
-    tracks: dict[int, Track] = {}
-    numbers, shot_start = itertools.count(), 0
-    for now, (frame, cut) in enumerate(_with_cuts(frames)):
-        shot_start = now if cut else shot_start
-        recent = [t for t in tracks.values() if t.seen_at >= max(shot_start, now - PATIENCE)]
-        faces = _distinct(_follow(frame, [t for t in recent if t.seen_at == now - 1], experts))
-        if not faces or len(faces) < len(recent) or now % KEY_FRAME == 0:
-            found = find.find_faces(frame, experts, [face.landmarks for face in faces]).cpu()
-            faces = _distinct(faces + [Sighting.of(frame, landmarks) for landmarks in found])
-
-        # Faces carry no name, since following can slip from one person to another where they cross.
-        # Pair them with tracks afresh, the best fit first.
-        fits = [(t.cost(face, now, shot_start), n, k) for n, t in tracks.items() for k, face in enumerate(faces)]
-        unnamed = dict(enumerate(faces))
-        for cost, number, k in sorted(fits):
-            if cost < np.inf and k in unnamed and tracks[number].seen_at < now:
-                tracks[number].update(unnamed.pop(k), now, shot_start)
-        for face in unnamed.values():
-            identity = _identity(frame, face, experts)
-            if known := _recognise(identity, [t for t in tracks.values() if t.seen_at < now]):
-                known.update(face, now, shot_start)
-            else:
-                tracks[next(numbers)] = Track(face, now, now, now, identity)
-        for t in tracks.values():
-            if t.born < t.seen_at == now and (t.since == now or now % KEY_FRAME == 0) and not t.last.crowded:
-                t.identity = t.identity + _identity(frame, t.last, experts)
-
-        lost = sorted((t.seen_at, n) for n, t in tracks.items() if t.seen_at < now and n != 0)
-        for _, number in lost[:-MOST_LOST]:
-            del tracks[number]
-        yield frame, {(n, t.since): t.last.landmarks for n, t in tracks.items() if t.seen_at == now}
-
-
-@torch.no_grad()
-def _identity(frame: np.ndarray, face: Sighting, experts: Experts) -> Tensor:
-    return experts.builtin_identity(Faces.cut([frame], face.landmarks[None], 112).images)[0]
-
-
-def _recognise(identity: Tensor, lost: list[Track]) -> Track | None:
-    """The lost track whose person this is, if any. After a cut they may have turned, and look nothing like before."""
-    if not lost:
-        return None
-    cosines = torch.cosine_similarity(torch.stack([t.identity for t in lost]), identity[None])
-    return lost[int(cosines.argmax())] if cosines.max() > RECOGNISED else None
-
-
-def _with_cuts(frames: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, bool]]:
-    """Each frame, and whether it starts a shot: its thumbnail changes far more than those before did."""
-    last, changes = None, deque([0.0], maxlen=5)
-    for frame in frames:
-        step = max(min(frame.shape[:2]) // 128, 1)
-        thumbnail = cv2.resize(frame[::step, ::step], (32, 32), interpolation=cv2.INTER_AREA).astype(np.float32)
-        change = 0.0 if last is None else float(np.abs(thumbnail - last).mean())  # in grey levels
-        yield frame, change > 6 + 3 * float(np.median(changes))
-        last = thumbnail
-        changes.append(change)
-
-
-def _follow(frame: np.ndarray, tracks: list[Track], experts: Experts) -> list[Sighting]:
-    """Look for each face where it is heading."""
-    if not tracks:
-        return []
-    guess = torch.stack([t.last.landmarks + torch.from_numpy(t.velocity) for t in tracks])
-    for _ in range(2):  # a face that was far from the guess is measured again, on a better crop
-        landmarks, present = (result.cpu() for result in find.follow([frame] * len(guess), guess, experts))
-        moved, guess = _distance(landmarks, guess)[present], landmarks[present]
-        if not (moved > 0.05).any():
-            break
-    return [Sighting.of(frame, landmarks) for landmarks in guess]
-
-
-def _distinct(faces: list[Sighting]) -> list[Sighting]:
-    """Of sightings of one face, keep the first. Note which faces touch."""
-    kept: list[Sighting] = []
-    for face in faces:
-        if all(np.linalg.norm(face.centre - other.centre) > 0.3 * other.size for other in kept):
-            kept.append(face)
-    for a, b in itertools.combinations(kept, 2):
-        if np.linalg.norm(a.centre - b.centre) < 0.6 * (a.size + b.size):
-            a.crowded = b.crowded = True
-    return kept
-
-
-def _distance(a: Tensor, b: Tensor) -> Tensor:
-    """How far apart two sets of landmarks (..., 70, 2) put the crop, as a share of its size."""
-    return (a - b)[..., ANCHORS, :].norm(dim=-1).mean(-1) / crop_side(align(b))
+    """Each frame with the landmarks of every face in it, by track. It holds them all: `track_file` does not."""
+    frames = list(frames)
+    return with_faces(frames, tracks_of(frames, experts), smooth)
 
 
 def _smooth(near: dict[int, Tensor]) -> Tensor:
@@ -227,22 +151,23 @@ def _smooth(near: dict[int, Tensor]) -> Tensor:
     line = torch.einsum("t,tpc->pc", weights / weights.sum(), torch.stack(list(near.values())))
     steady = transform(raw, compose(align(line), invert(align(raw))))
     steady[: BROWS.stop] = line[: BROWS.stop]
-    return torch.lerp(raw, steady, 1 / (1 + (_distance(line, raw) / JITTER) ** 6))
+    return torch.lerp(raw, steady, 1 / (1 + (distance(line, raw) / JITTER) ** 6))
+
+
+def find_tracks(path: str | Path, experts: Experts, progress: bool = True) -> list[Track]:
+    """The people in a picture or a video. A file without any face is an error."""
+    frames, count = read_frames(path)
+    if not (tracks := tracks_of(progress_bar(frames, count, f"Finding faces in {Path(path).name}", progress), experts)):
+        raise BadFile(f"No face was found in {path}. {LIMITS}")
+    for one in tracks:
+        one.file = user_path(path)
+    return tracks
 
 
 def track_file(path: str | Path, experts: Experts, progress: bool = True) -> Iterator[Tracked]:
-    """`track` for a picture or a video. At its end, a file without any face is an error."""
-    frames, count = read_frames(path)
-    return require_face(track(progress_bar(frames, count, path, progress), experts), path)
-
-
-def require_face(tracked: Iterable[Tracked], path: str | Path) -> Iterator[Tracked]:
-    any_face = False
-    for frame, faces in tracked:
-        any_face |= bool(faces)
-        yield frame, faces
-    if not any_face:
-        raise BadFile(f"No face was found in {path}.")
+    """`track` for a picture or a video of any length."""
+    tracks, (frames, count) = find_tracks(path, experts, progress), read_frames(path)
+    return with_faces(progress_bar(frames, count, path, progress), tracks)
 
 
 def batches(tracked: Iterable[Tracked], most: int = 16, pixels: int = 40_000_000) -> Iterator[list[Tracked]]:
@@ -255,14 +180,6 @@ def batches(tracked: Iterable[Tracked], most: int = 16, pixels: int = 40_000_000
             batch = []
     if batch:
         yield batch
-
-
-def main_faces(path: str | Path, size: int, experts: Experts, margin: float = 1.0) -> Iterator[Faces]:
-    """Batches of aligned crops of a file's main face, from every frame that shows it."""
-    for batch in batches(track_file(path, experts)):
-        if shown := [(frame, faces[0]) for frame, faces in batch if 0 in faces]:
-            frames, landmarks = zip(*shown, strict=True)
-            yield Faces.cut(list(frames), torch.stack(landmarks), size, margin)
 
 
 def face_batches(path: str | Path, experts: Experts) -> Iterator[tuple[int, list[tuple[int, int, np.ndarray, Tensor]]]]:

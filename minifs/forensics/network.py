@@ -14,7 +14,8 @@ from minifs import devices
 from minifs.avatars import random_scene
 from minifs.checkpoints import settings_for
 from minifs.data.avatars import RENDERER_VERSION, TRAIN_PEOPLE
-from minifs.data.faceset import FaceSet, cache_folder
+from minifs.data.cache import cache_folder
+from minifs.data.faceset import FaceSet
 from minifs.data.footage import fingerprint
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts

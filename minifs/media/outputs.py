@@ -4,15 +4,18 @@ A swap says in its metadata that minifs made it. A table or an unmarked picture 
 files also gets a hidden manifest of their hashes. A file that the user has since edited no longer matches it.
 """
 
+import itertools
 import json
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from minifs import UserError
-from minifs.files import digest, naming, nearest_folder, sweep, user_path, whole
+from minifs.files import BadFile, digest, naming, nearest_folder, sweep, user_path, whole
+from minifs.media.images import WRITABLE_IMAGES
 from minifs.media.marks import made_by_minifs
+from minifs.media.video import CONTAINERS, is_video
 
 MANIFEST = ".minifs.json"
 
@@ -98,3 +101,19 @@ def _read_manifest(folder: Path) -> dict[str, dict[str, str]]:
         return {name: {key: str(entry[key]) for key in ("sha256", "group")} for name, entry in inside}
     except (OSError, ValueError, AttributeError, KeyError, TypeError):
         return {}
+
+
+def output_names(folder: Path, files: list[Path]) -> dict[Path, Path]:
+    """Each file keeps its name, unless its format cannot be marked. a.heic is a.png, or else a.heic.png."""
+    names = {file: file.relative_to(folder) for file in files}
+    taken = {str(name).casefold() for name in names.values()}  # some disks do not tell a.png from A.PNG
+    for file, name in names.items():
+        if name.suffix.lower() not in WRITABLE_IMAGES | set(CONTAINERS):
+            suffix = ".png"
+            with suppress(BadFile):  # it is named when its turn comes
+                suffix = ".mp4" if is_video(file) else suffix
+            numbered = (f"{name}.{n}{suffix}" for n in itertools.count(2))
+            choices = itertools.chain([str(name.with_suffix(suffix)), f"{name}{suffix}"], numbered)
+            names[file] = Path(next(choice for choice in choices if choice.casefold() not in taken))
+            taken.add(str(names[file]).casefold())
+    return names

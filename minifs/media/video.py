@@ -289,10 +289,15 @@ def rewrite_video(path: str | Path, frames: Iterable[Frame], like: Video, *, syn
     return _write(path, iter(frames), like.fps, like, synthetic)
 
 
-def _write(path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video | None, synthetic: bool) -> int:
-    kind = CONTAINERS.get(Path(path).suffix.lower())
-    if kind is None:
+def video_format(path: str | Path) -> str:
+    """The container that an output's suffix asks for."""
+    if (suffix := Path(path).suffix.lower()) not in CONTAINERS:
         raise UserError(f"Cannot write a video as {path}. End the name in one of {', '.join(CONTAINERS)}.")
+    return CONTAINERS[suffix]
+
+
+def _write(path: str | Path, frames: Iterator[Frame], fps: Fraction, like: Video | None, synthetic: bool) -> int:
+    kind = video_format(path)
     if like and user_path(path).exists() and user_path(path).samefile(like.path):
         raise UserError(f"The output {path} would overwrite the input {like.path}. Choose another name.")
     options = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}

@@ -13,8 +13,9 @@ from minifs import UserError, devices, geometry
 from minifs.checkpoints import settings_for
 from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
-from minifs.data.footage import Footage, fingerprint, open_faces
+from minifs.data.footage import Footage, Tracks, fingerprint, open_pair, open_people, refuse_choice
 from minifs.experts import Experts
+from minifs.faces.cast import Paths
 from minifs.geometry import Faces
 from minifs.losses import weighted
 from minifs.losses.gaze import gaze_error, literal_gaze_error
@@ -227,21 +228,14 @@ class LIAESwapper:
         return images.cpu(), masks.cpu() * geometry.face_mask(target.landmarks.cpu(), self.size)
 
 
-def face_sets(settings: LIAESettings, source: Footage, target: Footage, experts: Experts) -> tuple[FaceSet, FaceSet]:
-    """The faces of the two sides. Pretraining needs only one set, and with no footage avatars stand in."""
-    if source is None and target is None:
-        if settings.pretrain:
-            everyone = avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size)
-            return everyone, everyone
-        pair = settings.source_person, settings.target_person
-        if max(pair) >= len(TEST_PEOPLE):
-            raise UserError(f"source_person and target_person must be under {len(TEST_PEOPLE)}.")
-        sets = [avatar_set([TEST_PEOPLE[place]], settings.each, settings.size) for place in pair]
-    elif (source is None or target is None) and not settings.pretrain:
-        raise UserError("LIAE learns a pair: give both a source and a target, or neither to train on avatars.")
-    else:
-        sets = [open_faces(footage, settings.size, experts) for footage in (source, target) if footage is not None]
-    return sets[0], sets[-1]
+def avatar_pair(settings: LIAESettings) -> list[FaceSet]:
+    """The avatars that stand in for footage. In pretraining, both sides show the same many people."""
+    if settings.pretrain:
+        return [avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size)]
+    pair = settings.source_person, settings.target_person
+    if max(pair) >= len(TEST_PEOPLE):
+        raise UserError(f"source_person and target_person must be under {len(TEST_PEOPLE)}.")
+    return [avatar_set([TEST_PEOPLE[place]], settings.each, settings.size) for place in pair]
 
 
 def train(
@@ -253,20 +247,30 @@ def train(
     seed: int | None = None,
     on_step: Callable[[Progress], None] | None = None,
     experts: Experts | None = None,
+    person: Paths = (),
+    track: Tracks = (),
     **overrides: Any,
 ) -> Run:
-    """Train, resume or extend the run in `out`. Footage is a video, a picture, a folder or a face set."""
+    """Train, resume or extend the run in `out`. Footage is a video, a picture, a folder or a face set.
+
+    Where it shows several people, a picture of the `person` or a `track` number chooses, as `open_pair` describes.
+    """
     changes = {"steps": steps, "seed": seed} | overrides
     pretrain = parse("pretrain", overrides.get("pretrain") or False, bool)
     settings = settings_for(out, "liae", PRETRAINING if pretrain else PRESETS, preset, changes)
     experts = experts or Experts()
-    sets = face_sets(settings, source, target, experts)
-    recipe = LIAERecipe(settings, *sets, experts)
-    if source is None and target is None:  # avatars are cached under a hash of all that shapes them
-        recipe.inputs = {"source faces": sets[0].folder.name, "target faces": sets[1].folder.name}
+    given = [footage for footage in (source, target) if footage is not None]
+    if not given:  # avatars are cached under a hash of all that shapes them
+        refuse_choice(person, track)
+        sides = [(faces, faces.folder.name) for faces in avatar_pair(settings)]
+    elif settings.pretrain:
+        sides = [open_people(footage, settings.size, experts, person, track) for footage in given]
+    elif len(given) == 2:
+        sides = open_pair(given[0], given[1], settings.size, experts, person, track)
     else:
-        given = [fingerprint(footage) for footage in (source, target) if footage is not None]
-        recipe.inputs = {"source faces": given[0], "target faces": given[-1]}
+        raise UserError("LIAE learns a pair: give both a source and a target, or neither to train on avatars.")
+    recipe = LIAERecipe(settings, sides[0][0], sides[-1][0], experts)
+    recipe.inputs = {"source faces": sides[0][1], "target faces": sides[-1][1]}
     if settings.needs_experts:
         recipe.inputs["experts"] = experts.fingerprint
     return fit(recipe, out, on_step)

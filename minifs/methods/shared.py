@@ -12,9 +12,10 @@ from torch.optim import Optimizer
 from minifs import UserError, geometry
 from minifs.checkpoints import settings_for
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
-from minifs.data.footage import Footage, fingerprint, open_faces
+from minifs.data.footage import Footage, Tracks, open_people, refuse_choice
 from minifs.data.jitter import random_jitter, random_nodes
 from minifs.experts import Experts
+from minifs.faces.cast import Paths
 from minifs.geometry import Faces
 from minifs.optimisers import Muon
 from minifs.papers.pairs import PairRecipe
@@ -74,19 +75,24 @@ def train_on_people(
     preset: str | None = None,
     on_step: Callable[[Progress], None] | None = None,
     experts: Experts | None = None,
+    person: Paths = (),
+    track: Tracks = (),
     **changes: Any,
 ) -> Run:
     """Train, resume or extend the run in `out`, with any settings changed by keyword.
 
     `data` is a face set, or a folder with a subfolder for each person. Without it, avatars stand in.
+    In each file, a picture of the `person` or a `track` number chooses among several people.
     """
     settings, experts = settings_for(out, kind.method, presets, preset, changes), experts or Experts()
     if data is None:
+        refuse_choice(person, track)
         faces = avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size, margin=1.125, restyle=True)
+        known_by = faces.folder.name
     else:
-        faces = open_faces(data, settings.size, experts)
+        faces, known_by = open_people(data, settings.size, experts, person, track)
     recipe = kind(settings, faces, experts)
-    recipe.inputs |= {"faces": faces.folder.name if data is None else fingerprint(data), "experts": experts.fingerprint}
+    recipe.inputs |= {"faces": known_by, "experts": experts.fingerprint}
     return fit(recipe, out, on_step)
 
 

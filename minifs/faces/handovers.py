@@ -1,0 +1,96 @@
+"""Find where a followed face becomes another person's: at a cut, a dissolve, a wipe or a crossing.
+
+The embeddings alone cannot say. One person's drift as they talk, turn or walk into other light, about as far as the
+most alike strangers' lie apart. So a doubtful change counts only if the picture, too, shows an edit or a crossing.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minifs.faces import recognise
+from minifs.faces.follow import KEY_FRAME, PATCH, Tracklet, patch_of
+from minifs.faces.recognise import SAME_PERSON, match, pose_of, turned
+from minifs.geometry import compose, invert, warp, zoom
+
+LAGS = sorted({round(1.5**n) for n in range(17)})  # each sample is compared with those this many before it
+DOUBTFUL = SAME_PERSON + 0.02  # a lower match may be a handover,
+CERTAIN = 0.45  # and is one, whatever the picture shows, if the means on both sides match less than this
+LOOKALIKE = 0.72  # a match up to this is one too, if the picture shows a gradual edit
+STILL_THEM = 0.7  # on a scale from 1 for the person before to -1 for the person after
+
+
+def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
+    """For each handover, the last sample of one person and the first of the next. Those between are nobody's."""
+    rows, embeddings, points = tracklet.rows, tracklet.embedded(), tracklet.points()[list(tracklet.rows)]
+    poses, common, samples = pose_of(points), recognise.commonness(embeddings), torch.arange(len(points))
+    found, tried = list[tuple[int, int]](), set[tuple[int, int]]()
+    free = np.ones(len(rows), bool)  # whether no handover lies between each sample and the next
+
+    def widened(i: int, j: int) -> tuple[int, int]:
+        """A dissolve goes on for as long as its two ends keep moving apart."""
+        for _ in range(min(j - i - 1, 8)):
+            i -= int(i > 0 and free[i - 1] and embeddings[j] @ (embeddings[i] - embeddings[i - 1]) > 0)
+            j += int(j + 1 < len(rows) and free[j] and embeddings[i] @ (embeddings[j] - embeddings[j + 1]) > 0)
+        return i, j
+
+    def is_handover(i: int, j: int, score: float) -> bool:
+        if (passage := _passage(embeddings, i, j)) in tried:
+            return False
+        a, b = passage
+        sides = slice(max(i - 7, 0), i + 1), slice(j, j + 8)
+        means = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
+        of_means = float(match(*means) + turned(*(poses[side].mean(0) for side in sides)))
+        if score > DOUBTFUL:
+            return b - a > 2 and of_means < LOOKALIKE and is_edit(tracklet, points, a, b)
+        tried.add(passage)
+        between = slice(rows[a] + 1, rows[b] + 1)
+        broken = any(tracklet.jumps[between]) or any(tracklet.crowded[between])
+        lasts = of_means < LOOKALIKE or score < CERTAIN  # or else it is a blink or a grimace
+        return of_means < CERTAIN or broken or (lasts and is_edit(tracklet, points, a, b))
+
+    for lag in (lag for lag in LAGS if lag < 2 * len(rows)):  # the shortest first, so that none takes in two handovers
+        earlier = (samples - lag).clamp(min=0)
+        scores = (embeddings[earlier] * embeddings).sum(1) - (common[earlier] + common) / 2
+        scores += turned(poses[earlier], poses)
+        for j in scores.argsort()[: int((scores < LOOKALIKE).sum())].tolist():
+            if (
+                (i := int(earlier[j])) < j
+                and free[i:j].all()
+                and is_handover(*(ends := widened(i, j)), float(scores[j]))
+            ):
+                found.append(_passage(embeddings, *ends))
+                free[slice(*found[-1])] = False
+
+    merged: list[tuple[int, int]] = []  # one dissolve can be found in parts, with a few mixed faces between them
+    for a, b in sorted(found):
+        start, end = merged[-1] if merged else (0, 0)
+        is_shot = tracklet.jumps[rows[end]] and tracklet.jumps[rows[a + 1]] and end - start == b - a == 1
+        if merged and not is_shot and rows[a] - rows[end] < max(KEY_FRAME, rows[b] - rows[a], rows[end] - rows[start]):
+            a = merged.pop()[0]
+        merged.append((a, b))
+    return merged
+
+
+def _passage(embeddings: Tensor, i: int, j: int) -> tuple[int, int]:
+    """Between samples i and j: the first that is like j, and the last before it that is like i."""
+    side = embeddings[i : j + 1] @ (embeddings[i] - embeddings[j]) / (1 - embeddings[i] @ embeddings[j])
+    first = int((side < -STILL_THEM).nonzero()[0])
+    return i + int((side[:first] > STILL_THEM).nonzero()[-1]), i + first
+
+
+def is_edit(tracklet: Tracklet, points: Tensor, a: int, b: int) -> bool:
+    """Whether the pictures from sample a to sample b are made of those two, where a moving head would draw new ones.
+
+    In a dissolve each is a weighted sum of the two. In a wipe, or at a cut, each of its pixels is one or the other.
+    """
+    index = torch.linspace(a, b, min(b - a + 1, 9)).round().long()
+    patches = torch.frombuffer(tracklet.patches, dtype=torch.uint8).view(-1, 1, PATCH, PATCH)[index].float()
+    places = patch_of(points[index])
+    images = warp(patches, compose(invert(places), compose(places[len(index) // 2], zoom(0.9))), PATCH - 4).flatten(1)
+    moved, change = images - images[0], images[-1] - images[0]  # all show the same part of the frame
+    weights = moved @ change / change.square().sum().clamp(min=1e-6)
+    not_a_sum = (moved - weights[:, None] * change).abs().mean(1).max()
+    not_either = torch.minimum(moved.abs(), (moved - change).abs()).mean(1).max()
+    return bool(not_a_sum < 0.28 * change.abs().mean() or not_either < 0.25 * change.abs().mean())
