@@ -79,6 +79,7 @@ def test_the_cues_of_a_clip_worked_by_hand_never_count_against_a_face():
         (-0.2, 0, 0, "no sign of a swap", 1 / (1 + np.exp(5))),
         (20, 0, 0, "cannot tell", None),  # however sure the network is
         (-3, 0, 9, "cannot tell", None),  # however soft the eyes are
+        (9, 0, 0.5, "cannot tell", None),  # a filter has sharpened the outline, and the eyes keep their detail
         (9, -1, 1, "cannot tell", None),
         (-9, -1, 0, "cannot tell", None),  # a blurred face is not cleared either
     ],

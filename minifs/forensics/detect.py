@@ -31,8 +31,9 @@ CAVEAT = "This detector knows only this course's swaps. Its score is no evidence
 CUE_WEIGHTS = ASSETS / "detector" / "cues.json"
 ENOUGH_FRAMES = 25  # for the cues of a clip to count
 MOST_FROM_CUES = 1.0  # the most that they lower the log-odds
-# These were chosen on avatars and on London's training people.
+# docs/forensics.md says on what these were chosen.
 SHARP_ENOUGH = -0.75  # about a crop of 80 px. A head with less detail is nearly as soft as a swap
+SHARP_EYES = -0.7  # no face of 64 px has sharper ones, but a beautified face does
 SOFT, SOFTEST = 0.4, 1.25  # eyes under the first are like a real face's, and past the second add nothing more
 SOFTNESS_WEIGHT = 8  # log-odds for each unit of softness over 1
 
@@ -80,9 +81,10 @@ def decide(frames: pd.DataFrame) -> dict[str, Any]:
     """The answer for one face. The network takes some smooth real faces for swaps, so it never decides alone."""
     parts, clear = evidence(frames), detailed(frames)
     soft, trust = clear["softness"].mean() > SOFT, len(clear) / len(frames)
+    eyes = (clear["sharpness"] - clear["softness"]).mean()
     if trust < 0.5:
         verdict, reason = CANNOT_TELL, "the head is too small, enlarged or blurred for a swap to show"
-    elif soft and sum(parts.values()) > 0:
+    elif soft and eyes < SHARP_EYES and sum(parts.values()) > 0:
         verdict, reason = SWAP, "the face has a swap's texture, and its eyes are softer than the head around it"
     elif soft:
         verdict, reason = CANNOT_TELL, "the eyes are softer than the head, but smoothing or poor focus can do that too"

@@ -13,7 +13,7 @@ from minifs import UserError
 from minifs.data.avatars import TEST_PEOPLE
 from minifs.forensics.clips import ALTERATIONS, Clip
 from minifs.forensics.cues import CUES, auc, clip_cues
-from minifs.forensics.detect import CANNOT_TELL, SWAP, decide, evidence, paired
+from minifs.forensics.detect import evidence, paired
 from minifs.forensics.network import PRESETS, swappers_fingerprint
 from minifs.methods.liae import LIAESettings
 from minifs.runs import Run, checksum
@@ -49,8 +49,6 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     cues = [pd.DataFrame(map(clip_cues, side)) for side in (real, fake)]
     values |= {f"{name}_cue_auc": auc(*(SIGNS[name] * side[name] for side in cues)) for name in CUES}
     values["detector_auc"] = auc(*([sum(evidence(frames).values()) for frames in side] for side in (real, fake)))
-    verdicts = pd.Series([decide(frames)["verdict"] for frames in fake])
-    values |= {"called_swap": (verdicts == SWAP).mean(), "cannot_tell": (verdicts == CANNOT_TELL).mean()}
     return pd.DataFrame({"judge": "forensics", "metric": list(values), "value": list(values.values())})
 
 
