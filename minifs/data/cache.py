@@ -13,7 +13,7 @@ from minifs.media.files import list_media
 def cache_folder() -> Path:
     """$MINIFS_CACHE, or ~/.cache/minifs. Drafts that killed jobs left there are swept, and footage is kept private."""
     folder = user_path(os.environ.get("MINIFS_CACHE") or "~/.cache/minifs")
-    sweep(folder, "set")  # as minifs 0.1 named its drafts, which hold faces too
+    sweep(folder, "set")  # as minifs 0.2 named its drafts, which hold faces too
     sweep(folder)
     for faces in folder.glob("footage-*"):
         with suppress(OSError):  # it is another user's, or the disk is read-only
@@ -35,7 +35,7 @@ def forget(path: str | Path) -> list[Path]:
                 info = json.loads((folder / "faceset.json").read_bytes())["info"]
                 if "sources" in info:
                     held = any(sha in digests or Path(at).is_relative_to(path) for at, sha in info["sources"].items())
-                else:  # minifs 0.1 kept only the names, and no longer reads such a set
+                else:  # minifs 0.2 kept only the names, and no longer reads such a set
                     held = not path.exists() or any(Path(name).name in names for name in info["files"])
             except (FileNotFoundError, ValueError, KeyError):
                 held = True  # it is damaged, and could be anyone's
