@@ -21,7 +21,7 @@ demo: install
 	@echo "Open out/tour.html"
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15
 
 lint: install
 	$(BIN)/ruff check

@@ -6,9 +6,10 @@ import pytest
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache of face sets."""
+    """Keep the tests out of the user's cache of face sets. Parallel workers share one, and so render once."""
+    base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MINIFS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MINIFS_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         yield
 
 

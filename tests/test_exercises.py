@@ -13,6 +13,7 @@ import nbformat
 import papermill
 import pytest
 from stamp import LESSONS
+from student_edition import master
 
 TESTS = Path(__file__).parent
 SOLUTION = re.compile(r"### BEGIN SOLUTION.*?### END SOLUTION", re.S)
@@ -38,7 +39,8 @@ def must_raise(error, code, label):
 
 @each_lesson
 def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_path):
-    book = nbformat.read(lesson, 4)
+    """It runs as the instructor's copy, so the solutions must also pass the hidden tests under a seed of a class."""
+    book = master(lesson, 739_104_682)
     mistakes = tomllib.loads((TESTS / "wrong_answers" / f"{lesson.name[:2]}.toml").read_text(encoding="utf-8"))
     for solution, check in exercises(book):
         visible = "\n" + HIDDEN.sub("", check.source)
@@ -65,7 +67,7 @@ def test_marked_work_has_seeded_hidden_tests_and_a_written_question(lesson):
     assert len(exercises(book)) >= 2
     for _, check in exercises(book):
         hidden = HIDDEN.search(check.source).group()
-        assert check.metadata.nbgrader.grade and "assert" in hidden
+        assert check.metadata.nbgrader.grade and check.metadata.nbgrader.points > 0 and "assert" in hidden
         assert "\nmarking_seed = 0\n" in hidden and hidden.count("marking_seed") > 1
     assert any(cell.cell_type == "markdown" and is_answer(cell) for cell in book.cells)
 

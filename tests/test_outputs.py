@@ -134,7 +134,7 @@ def test_cached_footage_is_private(experts):
 def test_forgetting_footage_removes_every_set_of_it_and_no_other(experts, fate):
     mine = {footage_set(path, size, experts).folder for path, size in [("album", 32), ("album/a.png", 48)]}
     other = footage_set("other", 32, experts).folder
-    (old := other.with_name("footage-old")).mkdir()  # as 0.1 wrote it
+    (old := other.with_name("footage-old")).mkdir()  # as 0.2 wrote it
     (old / "faceset.json").write_text(json.dumps({"info": {"files": {"a.png": 1}}}))
     path = Path("album/a.png") if fate == "kept" else Path("album/a.png").rename("a.png")
     assert set(forget("album/a.png" if fate == "deleted" else path)) == mine | {old}

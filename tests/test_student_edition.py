@@ -69,8 +69,9 @@ def errors(course, student, lesson):
     return [(cell.source, o.ename, o.evalue) for cell in cells for o in cell.get("outputs", []) if "ename" in o]
 
 
-@each_lesson
-def test_the_solutions_get_full_marks_and_the_blank_none(course, lesson):
+def test_the_solutions_get_full_marks_and_the_blank_none(course):
+    """One lesson shows that nbgrader marks. test_exercises.py runs the solutions and the blanks of every lesson."""
+    lesson = LESSONS[1]
     for student, edition in ("solved", "source"), ("blank", "release"):
         shutil.copytree(course / edition / lesson.stem, course / "submitted" / student / lesson.stem)
     result = run("-m", "nbgrader", "autograde", lesson.stem, cwd=course)
