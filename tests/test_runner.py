@@ -11,12 +11,17 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
+from toys import Supervised
 
 from minifs import UserError, studies
 from minifs.files import locked
+from minifs.media.images import read_image
 from minifs.runs import Run, commit
 from minifs.studies import read_results
-from minifs.studies.runner import Cell, CellsFailed, Cluster, Study, record, recorded, run
+from minifs.studies.records import keep_strip, record
+from minifs.studies.runner import Cell, CellsFailed, Cluster, Study, recorded, run
+from minifs.training import fit
 
 
 def rows(value):
@@ -181,6 +186,25 @@ def test_results_are_recorded_only_when_whole(tmp_path, monkeypatch):
         recorded("tyo")
     with pytest.raises(UserError, match="letters, digits"):
         record("../toy", out)
+
+
+def test_a_study_is_recorded_in_slices_with_curves_and_strips(tmp_path, monkeypatch):
+    def measure(cell, folder):
+        fit(Supervised(steps=60), folder)
+        keep_strip(folder, torch.full((8, 3, 16, 16), cell.settings["grey"] / 255))
+        return [{"judge": "toy", "metric": "grey", "value": cell.settings["grey"]}]
+
+    monkeypatch.setattr(studies, "RECORDED", assets := tmp_path / "assets")
+    for condition, grey in ("a", 10), ("b", 20), ("a", 30):
+        run(Study("toy", [Cell(condition, settings={"grey": grey})], measure), out := tmp_path / str(grey), workers=1)
+        record("toy", out, whole=False)
+    table, curves = recorded("toy"), pd.read_csv(assets / "toy" / "curves.csv")
+    assert dict(zip(table.condition, table.value, strict=True)) == {"a": 30, "b": 20}
+    strips = {file.stem: read_image(file) for file in (assets / "toy").glob("*.webp")}
+    assert set(strips) == set(table.cell) and strips[table.cell.iloc[-1]].shape == (16, 96, 3)
+    assert abs(strips[table.cell.iloc[-1]].mean() - 30) < 2
+    assert list(curves.condition) == ["b"] * 30 + ["a"] * 30 and list(curves.step[:30]) == list(range(2, 61, 2))
+    assert curves.loss[30] == pytest.approx(Run(next(out.glob("cells/*/work"))).log().loss[:2].mean(), abs=1e-5)
 
 
 def test_workers_have_one_thread_are_reused_and_may_die(tmp_path, monkeypatch, capfd):

@@ -21,6 +21,7 @@ from minifs.media.tables import to_csv
 from minifs.methods import liae
 from minifs.papers import liae as paper
 from minifs.settings import change, choose
+from minifs.studies.records import keep_strip
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 # As in the paper: three women and three men, each swapped with the other two of their sex.
@@ -77,6 +78,7 @@ def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame
         return pd.DataFrame()
     trial, controls = unseen(settings.source_person, settings.target_person, min(settings.each, 200), settings.size)
     images = controls[cell.condition] if cell.condition in CONTROLS else trial.swap(liae.LIAESwapper(folder))
+    keep_strip(folder, images)
     faces = trial.measure({cell.condition: images})
     logs = np.log(faces[GRADES].clip(lower=1e-3)).mean()  # the paper's §5.1 models these
     rows = [{"judge": JUDGES[grade], "metric": f"log_{grade}", "value": logs[grade]} for grade in GRADES]

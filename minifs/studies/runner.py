@@ -27,7 +27,7 @@ from typing import Any
 
 import pandas as pd
 
-from minifs import UserError, studies
+from minifs import UserError
 from minifs.devices import best_device, hardware
 from minifs.files import is_vacant, locked, progress_bar, say, user_path, write_file
 from minifs.media.tables import to_csv
@@ -35,7 +35,7 @@ from minifs.runs import commit, reading
 from minifs.settings import check_name
 from minifs.studies import COLUMNS, read_results, recorded
 
-__all__ = ["Cell", "CellsFailed", "Study", "record", "recorded", "run"]
+__all__ = ["Cell", "CellsFailed", "Study", "recorded", "run"]
 
 HEADER, RESULTS, RESULT, LOG, JOBS = "study.json", "results.csv", "result.json", "log.txt", "submitit"
 Task = Callable[[], str]  # runs one cell; gives "" or the reason that it failed
@@ -319,15 +319,3 @@ def collect(out: Path) -> pd.DataFrame:
         with reading(path):
             rows += [[row[column] for column in COLUMNS] for row in json.loads(path.read_bytes())]
     return pd.DataFrame(rows, columns=list(COLUMNS))
-
-
-def record(name: str, folder: str | Path, *, whole: bool = True) -> Path:
-    """Ship the results of the study in `folder` as `recorded(name)`. A slice needs whole=False."""
-    folder = user_path(folder)
-    if not re.fullmatch(r"[\w-]+", name):
-        raise UserError(f"A recorded study's name takes letters, digits, - and _, not {name!r}.")
-    missing = [path.parent.name for path in read_header(folder)[2] if not path.exists()]
-    if missing and whole:
-        raise UserError(f"{folder} has {len(missing)} unfinished cells, such as {missing[0]}. Run it again.")
-    write_file(path := studies.RECORDED / f"{name}.csv", to_csv(collect(folder)))
-    return path
