@@ -19,6 +19,7 @@ from minifs.evaluation.measure import difference
 from minifs.media.marks import is_marked
 from minifs.methods import load_swapper
 from minifs.methods.own import names_code
+from minifs.methods.restorer import Restored
 from minifs.studies import pipeline
 from minifs.swap import NoSwap
 
@@ -88,9 +89,11 @@ class Returns(NoSwap):
         (lambda x, m: (x / 0 * 0, m), "NaN"),
     ],
 )
-def test_a_wrong_output_is_named(trial, output, cause):
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_wrong_output_is_named(trial, output, cause, restored):
+    swapper = Returns(output=output)
     with pytest.raises(UserError, match=cause):
-        trial.swap(Returns(output=output))
+        trial.swap(Restored(swapper) if restored else swapper)
 
 
 def test_the_swapper_at_fault_is_named():

@@ -16,6 +16,7 @@ from minifs.data.augment import jpeg
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
+from minifs.faces.layers import checked_layers
 from minifs.geometry import Faces, to_tensor, to_uint8
 from minifs.losses.reconstruction import dssim
 from minifs.methods.shared import examples, train_on_people
@@ -137,7 +138,8 @@ class Restored:
         return self.swapper.encode(source and self.shrink(source))
 
     def __call__(self, target: Faces, code: Any) -> tuple[Tensor, Tensor]:
-        images, masks = self.swapper(self.shrink(target), code)
+        small = self.shrink(target)
+        images, masks = checked_layers(self.swapper(small, code), small.images)  # `restore` would clamp a wrong range
         return self.restore(images), F.interpolate(masks, self.size, mode="bilinear")
 
 
