@@ -170,7 +170,7 @@ def swap_file(
     with _drafts(target, out, [*sources, *choice.people], overwrite, report.skipped) as drafts:
         givers = [source_face(path, swapper.size, experts, n) for path, n in zip_longest(sources, source_tracks)]
         with torch.no_grad():
-            codes = [swapper.encode(faces) for faces in givers or [None]]
+            codes = [swapper.encode(faces) for faces in givers] or [swapper.encode(None)]
 
         def alter(tracked: Iterable[Tracked]) -> Iterator[np.ndarray]:
             images = swap_frames(swapper, tracked, codes, experts)

@@ -136,8 +136,8 @@ def footage_set(
 
 def open_people(
     data: str | Path | FaceSet, size: int, experts: Experts, person: Paths = (), track: Tracks = ()
-) -> tuple[FaceSet, str]:
-    """For training on many people: their faces, and the fingerprint that a resumed run must find again."""
+) -> FaceSet:
+    """The faces of many people, for a training. It says whose they are, and where they are kept."""
     choice = Choice(experts, person, _numbers(track))
     return _announced("data", _open(data, size, experts, one_person=False), size, choice)
 
@@ -149,7 +149,7 @@ def open_pair(
     experts: Experts,
     person: Paths = (),
     track: Tracks = (),
-) -> list[tuple[FaceSet, str]]:
+) -> list[FaceSet]:
     """The same for two people. Two choices are the source's and the target's; one is for the side that needs it."""
     sides = {
         "source": _open(source, size, experts, one_person=True),
@@ -185,6 +185,13 @@ def _side_for(choice: Choice, sides: Mapping[str, Album | FaceSet]) -> str:
     return max(having, key=having.__getitem__, default="source")
 
 
+def origin(faces: FaceSet, footage: Footage) -> str:
+    """What a run records of the set that it opened from `footage`, and must find again to resume."""
+    if footage is None:
+        return faces.folder.name  # avatars are cached under a hash of all that shapes them
+    return fingerprint(faces) if isinstance(footage, FaceSet) or prepared(footage) else faces.info["fingerprint"]
+
+
 def refuse_choice(person: Paths, track: Tracks) -> None:
     if person or _numbers(track):
         raise UserError("--person and --track choose among the people in footage, but this trains on avatars.")
@@ -208,13 +215,12 @@ def _face_set(opened: Album | FaceSet, size: int, choice: Choice) -> FaceSet:
     return opened
 
 
-def _announced(role: str, opened: Album | FaceSet, size: int, choice: Choice) -> tuple[FaceSet, str]:
+def _announced(role: str, opened: Album | FaceSet, size: int, choice: Choice) -> FaceSet:
     faces = _face_set(opened, size, choice)
-    if isinstance(opened, FaceSet):
-        return faces, fingerprint(faces)
-    say(f"The {role} is {len(faces)} faces from {opened.path}: {faces.info['whom']}.")
-    say(f"  They are kept in {faces.folder}, until you run `minifs forget` on that footage.")
-    return faces, faces.info["fingerprint"]
+    if isinstance(opened, Album):
+        say(f"The {role} is {len(faces)} faces from {opened.path}: {faces.info['whom']}.")
+        say(f"  They are kept in {faces.folder}, until you run `minifs forget` on that footage.")
+    return faces
 
 
 def prepared(path: str | Path, size: int = 0) -> FaceSet | None:
@@ -238,12 +244,13 @@ def prepared(path: str | Path, size: int = 0) -> FaceSet | None:
 def fingerprint(footage: str | Path | FaceSet) -> str:
     """A hash of content, not of names. Footage counts by its bytes, which are the same on every machine; a
     face set by all its landmarks and the pixels of about 256 faces."""
-    if made := footage if isinstance(footage, FaceSet) else prepared(footage):
-        images = made.arrays["images"]
-        content = hashlib.sha256(made.arrays["landmarks"].data)  # read in place, never copied
-        content.update(images[:: len(images) // 256 + 1].tobytes())
-        return content.hexdigest()[:16]
-    return _content(map(_digest, list_media(footage, lambda _: None)))  # `footage_set` names what is passed over
+    if not isinstance(footage, FaceSet):
+        made = prepared(footage)
+        return fingerprint(made) if made else _content(map(_digest, list_media(footage, lambda _: None)))
+    images = footage.arrays["images"]
+    content = hashlib.sha256(footage.arrays["landmarks"].data)  # read in place, never copied
+    content.update(images[:: len(images) // 256 + 1].tobytes())
+    return content.hexdigest()[:16]
 
 
 def _content(digests: Iterable[str | None]) -> str:

@@ -75,10 +75,10 @@ class Choice:
                 raise BadFile(
                     f"{file} has faces, but none with track number {self.tracks[missing[0]]}: {describe(tracks)}."
                 )
-            score, number = scores[missing[0]].max(0)
+            best = int(scores[missing[0]].argmax())
             raise BadFile(
-                f"{file} has faces, but none that looks like {self.people[missing[0]]}. The best match is {score:.2f}, "
-                f"for {tracks[number]}. Give a picture from the same angle, or choose with --track NUMBER."
+                f"{file} has faces, but none that looks like {self.people[missing[0]]}. The best match is {scores[missing[0], best]:.2f}, "
+                f"for {tracks[best]}. Give a picture from the same angle, or choose with --track NUMBER."
             )
         for number, role in roles.items() if self.people else ():
             found = {"file": str(file), "person": str(self.people[role]), "track": number}

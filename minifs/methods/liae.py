@@ -13,7 +13,7 @@ from minifs import UserError, devices, geometry
 from minifs.checkpoints import settings_for
 from minifs.data.avatars import TEST_PEOPLE, TRAIN_PEOPLE, avatar_set
 from minifs.data.faceset import FaceSet
-from minifs.data.footage import Footage, Tracks, fingerprint, open_pair, open_people, refuse_choice
+from minifs.data.footage import Footage, Tracks, fingerprint, open_pair, open_people, origin, refuse_choice
 from minifs.experts import Experts
 from minifs.faces.cast import Paths
 from minifs.geometry import Faces
@@ -228,14 +228,27 @@ class LIAESwapper:
         return images.cpu(), masks.cpu() * geometry.face_mask(target.landmarks.cpu(), self.size)
 
 
-def avatar_pair(settings: LIAESettings) -> list[FaceSet]:
-    """The avatars that stand in for footage. In pretraining, both sides show the same many people."""
-    if settings.pretrain:
-        return [avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size)]
-    pair = settings.source_person, settings.target_person
-    if max(pair) >= len(TEST_PEOPLE):
+def face_sets(
+    settings: LIAESettings, source: Footage, target: Footage, experts: Experts, person: Paths = (), track: Tracks = ()
+) -> tuple[FaceSet, FaceSet]:
+    """The faces of the two sides. Pretraining needs only one set, and with no footage avatars stand in."""
+    given, pair = (
+        [side for side in (source, target) if side is not None],
+        (settings.source_person, settings.target_person),
+    )
+    if given and settings.pretrain:
+        sets = [open_people(footage, settings.size, experts, person, track) for footage in given]
+    elif len(given) == 2:
+        sets = open_pair(given[0], given[1], settings.size, experts, person, track)
+    elif given:
+        raise UserError("LIAE learns a pair: give both a source and a target, or neither to train on avatars.")
+    elif max(pair) >= len(TEST_PEOPLE):
         raise UserError(f"source_person and target_person must be under {len(TEST_PEOPLE)}.")
-    return [avatar_set([TEST_PEOPLE[place]], settings.each, settings.size) for place in pair]
+    else:
+        refuse_choice(person, track)
+        sides = [TRAIN_PEOPLE[: settings.people]] if settings.pretrain else [[TEST_PEOPLE[place]] for place in pair]
+        sets = [avatar_set(people, settings.each, settings.size) for people in sides]
+    return sets[0], sets[-1]
 
 
 def train(
@@ -259,18 +272,12 @@ def train(
     pretrain = parse("pretrain", overrides.get("pretrain") or False, bool)
     settings = settings_for(out, "liae", PRETRAINING if pretrain else PRESETS, preset, changes)
     experts = experts or Experts()
-    given = [footage for footage in (source, target) if footage is not None]
-    if not given:  # avatars are cached under a hash of all that shapes them
-        refuse_choice(person, track)
-        sides = [(faces, faces.folder.name) for faces in avatar_pair(settings)]
-    elif settings.pretrain:
-        sides = [open_people(footage, settings.size, experts, person, track) for footage in given]
-    elif len(given) == 2:
-        sides = open_pair(given[0], given[1], settings.size, experts, person, track)
-    else:
-        raise UserError("LIAE learns a pair: give both a source and a target, or neither to train on avatars.")
-    recipe = LIAERecipe(settings, sides[0][0], sides[-1][0], experts)
-    recipe.inputs = {"source faces": sides[0][1], "target faces": sides[-1][1]}
+    sets = face_sets(settings, source, target, experts, person, track)
+    recipe, given = (
+        LIAERecipe(settings, *sets, experts),
+        [side for side in (source, target) if side is not None] or [None],
+    )
+    recipe.inputs = {"source faces": origin(sets[0], given[0]), "target faces": origin(sets[1], given[-1])}
     if settings.needs_experts:
         recipe.inputs["experts"] = experts.fingerprint
     return fit(recipe, out, on_step)

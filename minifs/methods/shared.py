@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from minifs import UserError, geometry
 from minifs.checkpoints import settings_for
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
-from minifs.data.footage import Footage, Tracks, open_people, refuse_choice
+from minifs.data.footage import Footage, Tracks, open_people, origin, refuse_choice
 from minifs.data.jitter import random_jitter, random_nodes
 from minifs.experts import Experts
 from minifs.faces.cast import Paths
@@ -88,11 +88,10 @@ def train_on_people(
     if data is None:
         refuse_choice(person, track)
         faces = avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size, margin=1.125, restyle=True)
-        known_by = faces.folder.name
     else:
-        faces, known_by = open_people(data, settings.size, experts, person, track)
+        faces = open_people(data, settings.size, experts, person, track)
     recipe = kind(settings, faces, experts)
-    recipe.inputs |= {"faces": known_by, "experts": experts.fingerprint}
+    recipe.inputs |= {"faces": origin(faces, data), "experts": experts.fingerprint}
     return fit(recipe, out, on_step)
 
 
