@@ -77,8 +77,9 @@ class Choice:
                 )
             best = int(scores[missing[0]].argmax())
             raise BadFile(
-                f"{file} has faces, but none that looks like {self.people[missing[0]]}. The best match is {scores[missing[0], best]:.2f}, "
-                f"for {tracks[best]}. Give a picture from the same angle, or choose with --track NUMBER."
+                f"{file} has faces, but none that looks like {self.people[missing[0]]}. "
+                f"The best match is {scores[missing[0], best]:.2f}, for {tracks[best]}. "
+                "Give a picture from the same angle, or choose with --track NUMBER."
             )
         for number, role in roles.items() if self.people else ():
             found = {"file": str(file), "person": str(self.people[role]), "track": number}
