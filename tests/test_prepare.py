@@ -141,6 +141,12 @@ def test_a_folder_becomes_sets_that_share_no_person(root, tmp_path):
         prepare(root, tmp_path / "set", size=64, frames=5, workers=1)
 
 
+def test_a_picture_in_which_no_face_dominates_is_left_out(root, tmp_path):
+    write_image(root / "p2" / "with a friend.png", scene(ann=(170, 60), bob=(60, 60)))
+    skipped = prepare(root, tmp_path / "set", size=32, frames=1, workers=1)["skipped"]
+    assert any("with a friend.png" in message and "dominates" in message for message in skipped)
+
+
 def test_clips_of_one_youtube_video_are_never_both_trained_and_tested_on(root, tmp_path):
     lists = PAIRS | {"conversion_dict.json": '{"000": "a-b_c 0", "003": "other 0", "870": "a-b_c 1"}'}
     for name, text in lists.items():  # in a clone of the set's repository

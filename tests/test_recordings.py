@@ -12,7 +12,7 @@ from test_video import CARD, CLICK, STEADY, assert_is_card, copy, make_clip, tim
 
 from minifs.files import BadFile
 from minifs.media.video import Video, rewrite_video
-from minifs.perception.stimuli import write_middle
+from minifs.perception.alike import common_format, write_stimulus
 
 SUFFIXES = [".mp4", ".mkv", ".webm"]
 TICK = Fraction(1, 25)
@@ -212,7 +212,7 @@ def assert_one_rate(path, slowest, fastest):
             assert container.streams.video[0].average_rate <= fastest
         assert Video(out).fps == video.fps and times(out) == [frame.time for frame in video]
         for clip in (path, out):
-            write_middle(clip, clip.with_name(f"middle of {clip.stem}.mp4"))
+            write_stimulus(clip, clip.with_name(f"middle of {clip.stem}.mp4"), common_format([clip]))
         assert len({Video(middle).count for middle in path.parent.glob("middle*")}) == 1
 
 

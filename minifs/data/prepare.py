@@ -27,8 +27,9 @@ from minifs.data.layouts import LAYOUTS, SPLITS, Item, split_of
 from minifs.devices import best_device
 from minifs.experts import Experts
 from minifs.faces import find
+from minifs.faces.cast import DOMINATES
 from minifs.files import BadFile, is_vacant, locked, naming, progress_bar, user_path, write_file
-from minifs.geometry import Faces, to_uint8
+from minifs.geometry import Faces, align, crop_side, to_uint8
 from minifs.media.files import VIDEO_SUFFIXES, list_media
 from minifs.media.images import write_image
 from minifs.media.video import spread_frames
@@ -143,10 +144,11 @@ def prepare_part(
         for image in spread_frames(file, frames):
             if min(image.shape[:2]) < smallest:
                 raise BadFile(f"{file} is under {smallest} pixels on a side.")
-            if len(landmarks := find.find_faces(image, experts)):
+            areas = crop_side(align(landmarks := find.find_faces(image, experts))).square()
+            if len(areas) and (areas[0] >= DOMINATES * areas[1:]).all():  # or else it may not be the labelled person
                 found.append(Faces.cut([image], landmarks[:1], round(size * MARGIN), MARGIN))
         if not found:
-            raise BadFile(f"No face was found in {file}.")
+            raise BadFile(f"No face was found in {file}, or none that clearly dominates the others.")
         return replace(Faces.cat(found), person=torch.full((len(found),), person))
 
     def batches() -> Iterator[tuple[Faces, dict[str, Tensor]]]:
