@@ -1,9 +1,7 @@
 """Score many pairs at once: a list of swaps that another tool made, or named swappers on the fixed test pairs."""
 
-import csv
 import os
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +20,7 @@ from minifs.files import BadFile, check_input, progress_bar, say, user_path
 from minifs.geometry import to_uint8
 from minifs.media.images import write_image
 from minifs.media.outputs import output_folder
-from minifs.media.tables import to_csv
+from minifs.media.tables import find_table, to_csv
 from minifs.methods import load_swapper
 
 MOST_PAIRS_BYTES = 50_000_000
@@ -52,26 +50,19 @@ def read_pairs(path: Path) -> list[Row]:
     if check_input(path).stat().st_size > MOST_PAIRS_BYTES:
         raise UserError(f"{path} is over the limit of {MOST_PAIRS_BYTES // 10**6} MB for a list of pairs.")
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        for (top, line), delimiter in product(enumerate(lines[:20]), ",;\t|"):  # a title may stand above the header
-            names = next(csv.reader([line], delimiter=delimiter), [])
-            header = [name.strip().lower().replace(" ", "_") for name in names]
-            if {"original", "swapped"} <= set(header):
-                return _pair_rows(path, header, csv.reader(lines[top + 1 :], delimiter=delimiter), top + 2)
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except csv.Error as error:
-        raise UserError(f"{path} is not a table ({error}). Is a quotation mark left open?") from error
-    raise UserError(f"{path} needs a header with the columns original and swapped; source and true_swap are optional.")
-
-
-def _pair_rows(path: Path, header: list[str], table: Iterator[list[str]], first_line: int) -> list[Row]:
+    if not (found := find_table(text, path, lambda cells: {"original", "swapped"} <= set(map(str.lower, cells)))):
+        needed = "a header with the columns original and swapped; source and true_swap are optional"
+        raise UserError(f"{path} needs {needed}.")
+    header = [name.lower().replace(" ", "_") for name in found[0]]
     columns: list[str] = [name for name in ("original", "swapped", "source", "true_swap") if name in header]
     rows = []
     if twice := [name for name in columns if header.count(name) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}.")
-    for line, cells in enumerate(table, first_line):
-        row = dict(zip(header, (cell.strip().replace("\\", "/") for cell in cells), strict=False))
+    for line, cells in found[1]:
+        row = dict(zip(header, (cell.replace("\\", "/") for cell in cells), strict=False))
         if any(row.values()):
             for name in columns:
                 if not row.get(name) or not os.path.isfile(path.parent / row[name]):

@@ -1,18 +1,15 @@
 """Qualtrics exports, current and legacy: first as they stand, then through a codebook."""
 
-import csv
-import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from minifs import UserError
+from minifs.media.tables import find_table
 from minifs.perception.answers import tabulate
 from minifs.perception.design import ADJECTIVES, ATTRIBUTES, MOST_VIEWERS, OPINIONS, RANGES, Codebook, read_small
 
@@ -46,7 +43,9 @@ def read_export(path: Path) -> pd.DataFrame:
     """A row for each finished, ordinary response: its `row` in the file, and each question's cell as text."""
     data = read_small(path)
     text = data.decode(json.detect_encoding(data), "replace")  # UTF-8, or the UTF-16 of a TSV export
-    header, records = _records(text, path)
+    if not (found := find_table(text, path, _is_header, strict=True)):
+        raise UserError(f"{path} is not a Qualtrics export as CSV or TSV: it has no columns Status and Finished.")
+    header, records = found
     tags = [plain(name) for name in header]
     flags = [(tags.index(a if a in tags else b), known) for a, b, known in FLAGS]
     keep = [n for n, tag in enumerate(tags) if not NOT_ANSWERS.fullmatch(tag)]
@@ -83,24 +82,8 @@ def read_export(path: Path) -> pd.DataFrame:
     return table
 
 
-def _records(text: str, path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The row of tags, and each later row that is not blank, numbered as a spreadsheet would."""
-
-    def rows(delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
-        try:
-            for row, cells in enumerate(reader, 1):
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield row, cells
-        except csv.Error as error:
-            if strict:
-                raise UserError(f"{path}, line {reader.line_num}: {error}. Is it cut short, or a quote open?") from None
-
-    for delimiter in ",;\t|":
-        for top, (_, header) in enumerate(islice(rows(delimiter, False), 20), 1):  # a title may stand above it
-            if all({current, legacy} & set(map(plain, header)) for current, legacy, _ in FLAGS):
-                return header, islice(rows(delimiter, True), top, None)
-    raise UserError(f"{path} is not a Qualtrics export as CSV or TSV: it has no columns Status and Finished.")
+def _is_header(cells: list[str]) -> bool:
+    return all({current, legacy} & set(map(plain, cells)) for current, legacy, _ in FLAGS)
 
 
 def decode(export: pd.DataFrame, book: Codebook, path: Path) -> pd.DataFrame:
