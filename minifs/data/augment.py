@@ -12,17 +12,12 @@ THINGS += ["page", "retina", "rocket", "text"]
 
 def _dead_leaves(rng: np.random.Generator, size: int) -> np.ndarray:
     """Shapes of all sizes that fall on one another. Such pictures have the statistics of photographs."""
-    picture, palette = (
-        np.zeros((size, size, 3), np.uint8),
-        rng.uniform(10, 255, (8, 1)) * rng.uniform(0.55, 1, (8, 3)),
-    )
+    picture = np.zeros((size, size, 3), np.uint8)
+    palette = rng.uniform(10, 255, (8, 1)) * rng.uniform(0.55, 1, (8, 3))
     for radius in np.sort(3 / rng.uniform(0.02, 1, rng.integers(30, 400)))[::-1].tolist():
         colour = (palette[rng.integers(8)] * rng.uniform(0.7, 1.1)).tolist()
-        box = (
-            rng.uniform(0, size, 2).tolist(),
-            (rng.uniform(0.3, 5, 2) * radius).tolist(),
-            rng.choice([0, rng.uniform(0, 180)]),
-        )
+        centre, sides = rng.uniform(0, size, 2), rng.uniform(0.3, 5, 2) * radius
+        box = centre.tolist(), sides.tolist(), rng.choice([0, rng.uniform(0, 180)])
         if rng.uniform() < 0.5:
             cv2.ellipse(picture, box, colour, -1, cv2.LINE_AA)
         else:
@@ -51,9 +46,8 @@ def _grain() -> np.ndarray:
 def clutter(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """A picture of anything but a face."""
     centre = rng.uniform(0.05, 0.95, 2) * len(_mosaic())
-    matrix = cv2.getRotationMatrix2D(
-        centre.tolist(), 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2))
-    )
+    angle, scale = 90 * rng.integers(4) + rng.normal(0, 8), np.exp(rng.uniform(-0.8, 2))
+    matrix = cv2.getRotationMatrix2D(centre.tolist(), angle, scale)
     matrix[:, 2] = matrix[:, 2] + (width / 2, height / 2) - centre
     picture = cv2.warpAffine(_mosaic(), matrix, (width, height))
     return cv2.transform(picture, np.diag(rng.uniform(0.8, 1.2, 3)))
@@ -61,11 +55,8 @@ def clutter(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
 
 def blob(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """A mask of one ellipse, from a finger's size to a hand's."""
-    box = (
-        (rng.uniform(size=2) * (width, height)).tolist(),
-        (rng.uniform(0.06, 0.5, 2) * width).tolist(),
-        rng.uniform(0, 180),
-    )
+    centre, sides = rng.uniform(size=2) * (width, height), rng.uniform(0.06, 0.5, 2) * width
+    box = centre.tolist(), sides.tolist(), rng.uniform(0, 180)
     return cv2.ellipse(np.zeros((height, width), np.uint8), box, [1], -1) > 0
 
 
@@ -83,9 +74,11 @@ def relight(rng: np.random.Generator, picture: np.ndarray, strength: float = 1.0
     return cv2.LUT(picture, (255 * curve.clip(0, 1)).round().astype(np.uint8))
 
 
-def jpeg(picture: np.ndarray, quality: int | np.integer) -> np.ndarray:
-    """The picture after JPEG compression. OpenCV takes its channels for BGR."""
-    return np.asarray(cv2.imdecode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(quality)])[1], 1))
+def recompressed(picture: np.ndarray, quality: int | np.integer, suffix: str = ".jpg") -> np.ndarray:
+    """An RGB picture after compression as ".jpg" or ".webp"."""
+    option = {".jpg": cv2.IMWRITE_JPEG_QUALITY, ".webp": cv2.IMWRITE_WEBP_QUALITY}[suffix]
+    _, file = cv2.imencode(suffix, picture[..., ::-1], [option, int(quality)])  # OpenCV works in BGR
+    return np.ascontiguousarray(np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))[..., ::-1])
 
 
 def degrade(rng: np.random.Generator, picture: np.ndarray, coarsest: float = 0.35) -> np.ndarray:
@@ -104,5 +97,6 @@ def degrade(rng: np.random.Generator, picture: np.ndarray, coarsest: float = 0.3
         noise = _grain()[y : y + picture.shape[0], x : x + picture.shape[1]] * rng.uniform(1, 7)
         picture = cv2.add(picture, noise, dtype=cv2.CV_8U)
     if rng.uniform() < 0.3:
-        picture = jpeg(picture, rng.integers(35, 95))
+        # The shipped networks were trained with red and blue exchanged during compression.
+        picture = recompressed(picture[..., ::-1], rng.integers(35, 95))[..., ::-1]
     return cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError, devices
-from minifs.data.augment import jpeg
+from minifs.data.augment import recompressed
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
@@ -70,7 +70,7 @@ def _damage(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) 
         elif kind == "blur" and rng.uniform() < chance:
             picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / 64)
         elif kind == "jpeg" and rng.uniform() < chance:
-            picture = jpeg(picture[..., ::-1], rng.integers(15, 51))[..., ::-1]
+            picture = recompressed(picture, rng.integers(15, 51))
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_CUBIC)
 
 
