@@ -27,25 +27,17 @@ POSES = [
 ]
 
 
-def gaze_figure(swapper: Swapper, scenes: list[Scene] = POSES, source: int = SOURCE) -> Figure:
+def gaze_figure(swapper: Swapper, scenes: list[Scene] = POSES) -> Figure:
     """Target, swap and true swap, with the true gaze in green, and the judge's reading in pink with its error."""
-    trial = Trial([source] * len(scenes), scenes, swapper.size)
+    trial = Trial([SOURCE] * len(scenes), scenes, swapper.size)
     rows = {"target": trial.target.images, "swap": trial.swap(swapper), "true swap": trial.true_swap}
-    figure = show(rows, inches=1.6)
+    figure, plate = show(rows, inches=1.6), {"fc": "k", "ec": "none", "alpha": 0.6, "pad": 1.5}
     for n, images in enumerate(rows.values()):
         axes, read = figure.axes[n * len(scenes) :], trial.experts.judge(images)
         gaze.arrows(axes, trial.target.landmarks[:, PUPILS], trial.truth.gaze_deg, gaze.TRUE)
         gaze.arrows(axes, trial.target.landmarks[:, PUPILS], read.gaze_deg, gaze.READ)
         for ax, error in zip(axes, angle_between(read.gaze_deg, trial.truth.gaze_deg), strict=False):
-            ax.text(
-                0.97,
-                0.97,
-                f"{error:.1f}°",
-                color="w",
-                ha="right",
-                va="bottom",
-                bbox={"fc": "k", "ec": "none", "alpha": 0.6, "pad": 1.5},
-            )
+            ax.text(0.97, 0.97, f"{error:.1f}°", color="w", ha="right", va="bottom", bbox=plate)
     figure.suptitle("Synthetic faces. Green: true gaze. Pink: the judge's reading, with its error.", fontsize=10)
     return figure
 

@@ -120,6 +120,11 @@ class Trial:
             tables.append(measure.as_table(columns, condition=condition, pair=self.pairs))
         return pd.concat(tables, ignore_index=True)
 
+    def distances(self, conditions: Mapping[str, Tensor]) -> pd.DataFrame:
+        """FID and KID between each condition's pictures and those of the condition "no swap"."""
+        features = {name: self.experts.distribution_features(images) for name, images in conditions.items()}
+        return measure.distribution_rows(features, self.experts)
+
 
 def score(
     swapper: Swapper | Mapping[str, Swapper],
@@ -144,8 +149,7 @@ def score(
         except UserError as error:
             raise UserError(f"Cannot score {name!r}. {error}") from error
     conditions |= trial.controls()
-    features = {name: trial.experts.distribution_features(images) for name, images in conditions.items()}
     faces, (first, *others) = trial.measure(conditions), swappers
-    tables = [measure.summarise(faces), measure.distribution_rows(features, trial.experts)]
+    tables = [measure.summarise(faces), trial.distances(conditions)]
     tables += [measure.difference(faces, name, first) for name in others]
     return pd.concat(tables, ignore_index=True).assign(pairs_version=PAIRS_VERSION)

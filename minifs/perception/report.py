@@ -4,10 +4,12 @@ import csv
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from minifs import UserError
 from minifs.files import user_path
@@ -18,9 +20,6 @@ from minifs.perception.design import Codebook, read_codebook
 from minifs.perception.qualtrics import decode, read_export
 from minifs.viz import save_figure
 from minifs.viz.comparisons import BLUE, CONTROL_COLOURS, PALE_BLUE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 SIMULATED = "SIMULATED ANSWERS: evidence for nothing"
 MEASURES = {"judged_fake": "judged to be a swap", "eyes_if_fake": "eyes ticked, when judged a swap"}
@@ -61,9 +60,8 @@ def read_ratings(path: str | Path, book: Codebook) -> pd.DataFrame:
     return ratings
 
 
-def new_axes(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+def new_axes(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Axes for a figure of these ratings. If any is simulated, they say so."""
-    import matplotlib.pyplot as plt
 
     ax = ax or plt.subplots(figsize=(5.5, 3.4), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
@@ -72,7 +70,7 @@ def new_axes(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def plot_uncanniness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+def plot_uncanniness(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The gaze paper's Fig. 2: the viewers' mean uncanniness, for real faces and for swaps."""
     ax = new_axes(table, ax)
     for (name, means), colour in zip(analysis.real_and_swap(table).items(), (BLUE, CONTROL_COLOURS[0]), strict=True):
@@ -83,7 +81,7 @@ def plot_uncanniness(table: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def plot_shares(table: pd.DataFrame, measure: str = "judged_fake", ax: "Axes | None" = None) -> "Axes":
+def plot_shares(table: pd.DataFrame, measure: str = "judged_fake", ax: Axes | None = None) -> Axes:
     """The gaze paper's Fig. 7: a share in each condition, with its 95% interval."""
     ax, rows = new_axes(table, ax), analysis.shares(table, measure)
     names = [f"{name}\n{count}/{of}" for name, count, of in zip(rows.index, rows["count"], rows["of"], strict=True)]

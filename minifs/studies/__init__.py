@@ -68,7 +68,8 @@ def ablate(
         grid.select(condition=[condition], pair=pairs)  # refuses a variant on a pair that it does not have
     controls = {cell.condition for cell in grid.cells} & set(CONTROLS)
     conditions = [*controls, *conditions, *models] if conditions else None
-    chosen = {"conditions": conditions, "pairs": pairs, "seeds": seeds, "workers": workers, "slurm": slurm}
-    table = runner.run(grid, out, command=command, **chosen)  # type: ignore[arg-type]
+    table = runner.run(
+        grid, out, conditions=conditions, pairs=pairs, seeds=seeds, workers=workers, slurm=slurm, command=command
+    )
     module.report(table, user_path(out))
     return table

@@ -38,9 +38,9 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
 
 def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     settings = dict(cell.settings)
-    trial, controls = unseen(count := settings.pop("test_pairs"), settings["size"])
+    trial = unseen(count := settings.pop("test_pairs"), settings["size"])
     if cell.condition in CONTROLS:
-        return grade(trial, controls[cell.condition])
+        return grade(trial, trial.controls()[cell.condition])
     swapper = amazingft.AmazingFTSwapper(amazingft.train(folder, **amazingft.AmazingFTSettings.FORMERLY | settings))
     error = check_attention(swapper, count // 4)["attention"].mean()
     attention = pd.DataFrame([{"judge": "truth", "metric": "attention_error_percent", "value": error}])

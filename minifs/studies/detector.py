@@ -1,6 +1,6 @@
 """Does the detector's network know a method that it never saw? And how much compression does it survive?"""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,8 @@ from minifs.forensics.clips import SWAPS
 from minifs.forensics.cues import auc
 from minifs.geometry import Faces
 from minifs.methods.liae import LIAESettings
-from minifs.runs import Run, checksum
 from minifs.settings import change, choose
-from minifs.studies import one_shot
+from minifs.studies import forensics, one_shot
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 QUALITIES = (95, 70, 40, 15)  # of JPEG. Both classes always go through the same
@@ -31,8 +30,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
         for name in ("", "ghost", "amazingft", "warp")
         for seed in one_shot.SEEDS
     ]
-    networks = f"{network.swappers_fingerprint()}-{checksum(Run.open('detector').weights())}"
-    return Study("detector", cells, measure, preset, f"{one_shot.fingerprint()}-{networks}")
+    return Study("detector", cells, measure, preset, forensics.fingerprint())
 
 
 @lru_cache(len(one_shot.SEEDS))
@@ -60,15 +58,13 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     scorer = network.ImageScorer(network.train(folder, **settings)) if settings else network.ImageScorer()
     values = {f"auc_{name}": auc(*(scores(scorer, side) for side in sides)) for name, sides in pictures.items()}
     if not settings:
+        pooled = [Faces.cat(list(side)) for side in zip(*pictures.values(), strict=True)]  # all real, and all fake
         for quality in QUALITIES:
-            real, fake = (
-                scores(scorer, Faces.cat(list(side)), quality) for side in zip(*pictures.values(), strict=True)
-            )
+            real, fake = (scores(scorer, side, quality) for side in pooled)
             values[f"auc_quality_{quality}"] = auc(real, fake)
             values[f"false_alarms_quality_{quality}"] = float((real > 0).float().mean())
             values[f"caught_quality_{quality}"] = float((fake > 0).float().mean())
     return pd.DataFrame({"judge": "truth", "metric": list(values), "value": list(values.values())})
 
 
-def report(table: pd.DataFrame, out: Path) -> None:
-    one_shot.report(table, out, [f"auc_{name}" for name in SWAPS])
+report = partial(one_shot.report, metrics=[f"auc_{name}" for name in SWAPS])

@@ -3,7 +3,7 @@
 Nothing trains: a seed picks the people. The clips all show the shipped LIAE's target, for LIAE alone.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,12 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     choose(PRESETS, preset)
     size = {"clips": 2, "seconds": 0.3} if preset == "smoke" else {"clips": 7, "seconds": 3}
     cells = [Cell(name, seed, "", size) for seed in one_shot.SEEDS for name in ALTERATIONS]
-    networks = f"{swappers_fingerprint()}-{checksum(Run.open('detector').weights())}"
-    return Study("forensics", cells, measure, preset, f"{one_shot.fingerprint()}-{networks}")
+    return Study("forensics", cells, measure, preset, fingerprint())
+
+
+def fingerprint() -> str:
+    """This study and the detector's also depend on the shipped swappers and the shipped detector."""
+    return one_shot.fingerprint(swappers_fingerprint(), checksum(Run.open("detector").weights()))
 
 
 @lru_cache(2)
@@ -52,5 +56,4 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     return pd.DataFrame({"judge": "forensics", "metric": list(values), "value": list(values.values())})
 
 
-def report(table: pd.DataFrame, out: Path) -> None:
-    one_shot.report(table, out, SHOWN)
+report = partial(one_shot.report, metrics=SHOWN)

@@ -6,23 +6,25 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from minifs import stats
-from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise
 from minifs.evaluation.measure import CONSTANT_GAZE, CONTROLS, JUDGES, TRUE_SWAP
-from minifs.experts import Experts
 from minifs.files import write_file
 from minifs.forensics.cues import auc, eye_turn_deg, roaming_deg
 from minifs.media.tables import to_csv
 from minifs.methods import liae
 from minifs.papers import liae as paper
 from minifs.settings import change, choose
+from minifs.studies.one_shot import fingerprint
 from minifs.studies.records import keep_strip
 from minifs.studies.runner import Cell, Study, refuse_fixed
+from minifs.viz import save_figure
+from minifs.viz.comparisons import connected_boxes
 
 # As in the paper: three women and three men, each swapped with the other two of their sex.
 PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
@@ -47,20 +49,17 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
 
     def cells(name: str, pairs: list[tuple[int, int]], **chosen: Any) -> list[Cell]:
         before = STARTS.get(chosen.get("condition", ""), name)
-        needs = (
-            []
-            if name in CONTROLS
-            else [Cell(before, base.seed, "pretraining", change(early, condition=before).stored())]
-        )
+        needs = []
+        if name not in CONTROLS:
+            needs = [Cell(before, base.seed, "pretraining", change(early, condition=before).stored())]
         settings = {f"{a}>{b}": change(base, source_person=a, target_person=b, **chosen) for a, b in pairs}
         return [Cell(name, base.seed, pair, one.stored(), needs) for pair, one in settings.items()]
 
     grid = [cell for name in CONTROLS for cell in cells(name, PAIRS)]
     grid += [cell for name in [*CONDITIONS, "best"] for cell in cells(name, PAIRS, condition=name)]
-    grid += [
-        cell for name, one in VARIANTS.items() for cell in cells(name, PAIRS[::4], condition="gaze-finetune", **one)
-    ]
-    return Study("gaze", grid, measure, preset, f"{Experts().fingerprint}-{RENDERER_VERSION}")
+    for name, one in VARIANTS.items():
+        grid += cells(name, PAIRS[::4], condition="gaze-finetune", **one)
+    return Study("gaze", grid, measure, preset, fingerprint())
 
 
 @lru_cache(len(PAIRS))
@@ -91,11 +90,6 @@ def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame
 
 def report(table: pd.DataFrame, out: Path) -> None:
     """Write the paper's Fig. 6 for each way of grading, and the mixed model's contrasts, as far as cells are done."""
-    import matplotlib.pyplot as plt
-
-    from minifs.viz import save_figure
-    from minifs.viz.comparisons import connected_boxes
-
     shown = [name for name in [*CONDITIONS, "best"] if name in set(table["condition"])]
     order = [name for name in shown if name != "best"]  # the paper's model has only its own five
     if not shown:

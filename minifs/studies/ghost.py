@@ -54,14 +54,14 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
         for name, chosen in SECOND_STAGE.items():
             stage = change(base, seed=seed, second_stage=0, steps=late, decay_steps=base.decay_steps // 2, **chosen)
             cells.append(Cell(name, seed, "", stage.stored() | test, [first["unet"]]))
-    return Study("ghost", cells, measure, preset, f"{fingerprint()}-{checksum(teacher.weights())}")
+    return Study("ghost", cells, measure, preset, fingerprint(checksum(teacher.weights())))
 
 
 def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFrame:
     settings = dict(cell.settings)
-    trial, controls = unseen(settings.pop("test_pairs"), settings["size"])
+    trial = unseen(settings.pop("test_pairs"), settings["size"])
     if cell.condition in CONTROLS:
-        return grade(trial, controls[cell.condition])
+        return grade(trial, trial.controls()[cell.condition])
     if earlier:
         settings["teacher" if settings["teacher"] else "init"] = str(earlier)
     return grade(trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings))))

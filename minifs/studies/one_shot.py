@@ -6,15 +6,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from torch import Tensor
 
 from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise, unseen_pairs
-from minifs.evaluation.measure import CONTROLS, NO_SWAP, TRUE_SWAP, distribution_rows
+from minifs.evaluation.measure import CONTROLS, NO_SWAP, SWAP, TRUE_SWAP
 from minifs.experts import Experts
 from minifs.papers.pairs import PairSettings
 from minifs.studies.runner import Cell
+from minifs.viz import save_figure
+from minifs.viz.comparisons import dot_plot
 
 SEEDS = (0, 1, 2)
 SHOWN = ["identity_retrieval", "true_swap_psnr_db", "gaze_error_deg", "expression_distance"]
@@ -24,8 +27,9 @@ def pairs_for(preset: str) -> int:
     return 4 if preset == "smoke" else 100
 
 
-def fingerprint() -> str:
-    return f"{Experts().fingerprint}-{RENDERER_VERSION}"
+def fingerprint(*others: object) -> str:
+    """What every cell of a study depends on: the experts, the renderer, and any others that it names."""
+    return "-".join(map(str, [Experts().fingerprint, RENDERER_VERSION, *others]))
 
 
 def paper_losses(paper: PairSettings, *sizes: str) -> dict[str, Any]:
@@ -39,27 +43,20 @@ def control_cells(settings: Mapping[str, Any]) -> list[Cell]:
 
 
 @lru_cache(len(SEEDS))
-def unseen(count: int, size: int, batch: int = 0) -> tuple[Trial, dict[str, Tensor]]:
-    """The fixed test pairs and their controls. Later batches are the pairs that follow them on the list."""
-    trial = Trial.of(unseen_pairs(count * (batch + 1))[-count:], size=size)
-    return trial, trial.controls()
+def unseen(count: int, size: int, batch: int = 0) -> Trial:
+    """The fixed test pairs. Later batches are the pairs that follow them on the list."""
+    return Trial.of(unseen_pairs(count * (batch + 1))[-count:], size=size)
 
 
 def grade(trial: Trial, images: Tensor) -> pd.DataFrame:
     """The mean of every metric, and FID and KID against the targets."""
-    pictures = {"swap": images, NO_SWAP: trial.target.images}
-    distances = distribution_rows(
-        {k: trial.experts.distribution_features(x) for k, x in pictures.items()}, trial.experts
-    )
-    rows = pd.concat([summarise(trial.measure({"swap": images})), distances[distances["condition"] == "swap"]])
+    distances = trial.distances({SWAP: images, NO_SWAP: trial.target.images})
+    rows = pd.concat([summarise(trial.measure({SWAP: images})), distances[distances["condition"] == SWAP]])
     return rows[["judge", "metric", "value"]]
 
 
 def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics: Sequence[str] = SHOWN) -> Any:
     """A panel for each metric: each condition's mean over the seeds, between no swap and the true swap."""
-    import matplotlib.pyplot as plt
-
-    from minifs.viz.comparisons import dot_plot
 
     done = table[table["metric"].isin(metrics)]["condition"].unique()
     order = [name for name in conditions or done if name in done and name not in CONTROLS]
@@ -81,6 +78,5 @@ def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics
 
 
 def report(table: pd.DataFrame, out: Path, metrics: Sequence[str] = SHOWN) -> None:
-    from minifs.viz import save_figure
 
     save_figure(figure(table, metrics=metrics), out / "means.png")

@@ -55,14 +55,14 @@ def study(preset: str, changes: dict[str, Any], *models: str) -> Study:
         raise UserError("The pipeline study trains nothing, so it has no settings to change.")
     choose(ghost.PRESETS, preset)
     test = {"test_pairs": pairs_for(preset)}
-    shipped = [Run.open(name).weights() for name in ("ghost", "restorer", "amazingft")]
+    shipped = [checksum(Run.open(name).weights()) for name in ("ghost", "restorer", "amazingft")]
     cells = control_cells(test) + [Cell(name, seed, "", test) for seed in SEEDS for name in CONDITIONS + OTHERS]
     for model in dict.fromkeys(models):
         if model in CONDITIONS + OTHERS + CONTROLS:
             raise UserError(f"The study already has a condition called {model}. If you mean a folder, give ./{model}.")
         settings = test | {"model": behaviour(load_swapper(model))}
         cells += [Cell(model, seed, "", settings) for seed in SEEDS]
-    return Study("pipeline", cells, measure, preset, f"{fingerprint()}-{[checksum(weights) for weights in shipped]}")
+    return Study("pipeline", cells, measure, preset, fingerprint(shipped))
 
 
 def behaviour(swapper: Swapper) -> int:
@@ -73,9 +73,9 @@ def behaviour(swapper: Swapper) -> int:
 
 def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     swapper, name, count = ghost.GHOSTSwapper(), cell.condition, cell.settings["test_pairs"]
-    trial, controls = unseen(count, swapper.size, cell.seed)
+    trial = unseen(count, swapper.size, cell.seed)
     if name in CONTROLS:
-        return grade(trial, controls[name])
+        return grade(trial, trial.controls()[name])
     if name in OTHERS or "model" in cell.settings:
         return grade(trial, trial.swap(WarpSwapper(swapper.size) if name == "warp" else load_swapper(name)))
     if name == "smoothing":
@@ -84,7 +84,7 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
         return pd.concat([rows(paths), rows(pd.DataFrame({"jitter": [ratio]}, ["smoothed_over_raw"]))])
     if name == "restored":  # graded at the swapper's own size, like the rest
         restored = Restored(swapper)
-        large = unseen(count, restored.size, cell.seed)[0].swap(restored)
+        large = unseen(count, restored.size, cell.seed).swap(restored)
         images = F.adaptive_avg_pool2d(large, swapper.size)
         psnr = check_restorer(restored, trial.sources)
         gains = psnr.assign(gain=psnr["restorer"] - psnr["bicubic"]).add_suffix("_db")

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from minifs.media.images import write_image
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from torch import Tensor
 
 
-def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float = 1.35) -> "Figure":
+def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float = 1.35) -> Figure:
     """Labelled rows of pictures (N, 3 or 1, H, W). `figure.axes` runs row by row, in positions from 0 to 1."""
-    import matplotlib.pyplot as plt
 
     columns, (height, width) = max(map(len, rows.values())), next(iter(rows.values())).shape[-2:]
     size = columns * inches + 0.3, len(rows) * inches * height / width + 0.1 + 0.25 * bool(len(titles))
@@ -24,14 +27,9 @@ def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float
             ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0), extent=(0, 1, 1, 0), interpolation="lanczos")
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False, xlim=(0, 1), ylim=(1, 0), aspect=height / width)
-        upright = height < width
-        axes[0].set_ylabel(
-            label,
-            fontsize=9,
-            rotation=0 if upright else 90,
-            ha="right" if upright else "center",
-            va="center" if upright else "bottom",
-        )
+        axes[0].set_ylabel(label, fontsize=9)
+        if height < width:  # a strip is too low for a label on its side
+            axes[0].yaxis.label.set(rotation=0, ha="right", va="center")
     for ax, title in zip(grid[0], titles, strict=False):
         ax.set_title(title, fontsize=9)
     return figure
@@ -44,14 +42,9 @@ def close_up(images: "Tensor", part: str = "eyes") -> "Tensor":
     return images[..., round(top * size) : round(bottom * size), round(side * size) : size - round(side * size)]
 
 
-def save_figure(figure: "Figure", path: str | Path, dpi: int = 110) -> None:
+def save_figure(figure: Figure, path: str | Path) -> None:
     """Write a figure and close it. It is marked as synthetic, since it may show swaps."""
-    import matplotlib.pyplot as plt
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-    from minifs.media.images import write_image
-
-    figure.set_dpi(dpi)
+    figure.set_dpi(110)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     write_image(path, np.asarray(canvas.buffer_rgba())[..., :3])

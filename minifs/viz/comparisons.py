@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
 
+import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.axes import Axes
 
 from minifs.stats import by_condition, summarise
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BLUE, PALE_BLUE, GREY = "#0b5394", "#d6e6f5", "#555555"
 CONTROL_COLOURS = ("#d55e00", "#009e73", "#cc79a7", "#e69f00")  # colour-blind readers can tell these apart
@@ -23,15 +21,15 @@ def connected_boxes(
     controls: Mapping[str, float] | None = None,
     unit: str = "pair",
     label: str | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The gaze paper's Fig. 6: a box for each condition, and a thin line through each pair's values.
 
     The boxes hide that a hard pair is hard in every condition; the lines show it. `controls` are levels to
     draw across the plot, by name.
     """
     wide = by_condition(table, unit, order)
-    ax = ax or _new_axes(2.5 + 0.95 * wide.shape[1], 3.6)
+    ax = ax or plt.subplots(figsize=(2.5 + 0.95 * wide.shape[1], 3.6), layout="constrained")[1]
     places = range(wide.shape[1])
     ax.boxplot(
         [wide[condition].dropna() for condition in wide],
@@ -60,11 +58,11 @@ def dot_plot(
     unit: str = "pair",
     label: str | None = None,
     level: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Each condition's mean over pairs or seeds, with its interval. A single value is a hollow dot."""
     summary = summarise(table, unit, order, level)
-    ax = ax or _new_axes(6.5, 1.1 + 0.35 * len(summary))
+    ax = ax or plt.subplots(figsize=(6.5, 1.1 + 0.35 * len(summary)), layout="constrained")[1]
     places = range(len(summary))
     ax.hlines(places, summary["low"], summary["high"], color=BLUE, linewidth=1.6)
     fills = [BLUE if count > 1 else "white" for count in summary["count"]]
@@ -76,12 +74,6 @@ def dot_plot(
     return ax
 
 
-def _new_axes(width: float, height: float) -> "Axes":
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(figsize=(width, height), layout="constrained")[1]
-
-
 def _label(table: pd.DataFrame, label: str | None) -> str:
     if label is not None:
         return label
@@ -89,7 +81,7 @@ def _label(table: pd.DataFrame, label: str | None) -> str:
     return str(metrics[0]) if len(metrics) == 1 else "value"
 
 
-def _finish(ax: "Axes", axis: str, controls: Mapping[str, float] | None) -> None:
+def _finish(ax: Axes, axis: str, controls: Mapping[str, float] | None) -> None:
     """Rule the axis of values, "x" or "y", and mark the controls on it."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)

@@ -6,6 +6,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure  # not pyplot, whose figures a notebook would show a second time
 
 if TYPE_CHECKING:
     from minifs.training import Progress
@@ -42,9 +44,6 @@ class Live:
 
 def draw(rows: list[dict[str, float]], preview: np.ndarray | None = None) -> bytes:
     """A JPEG of the log's curves, each averaged down to at most 150 points, and of a picture (H, W, 3)."""
-    import pandas as pd
-    from matplotlib.figure import Figure  # not pyplot, whose figures a notebook would show a second time
-
     figure = Figure(figsize=(5 if preview is None else 9.5, 3.2), dpi=90, layout="constrained")
     curves, *others = figure.subplots(1, 1 if preview is None else 2, squeeze=False)[0]
     means = pd.DataFrame(rows).groupby(np.arange(len(rows)) * 150 // len(rows)).mean()
