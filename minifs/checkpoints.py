@@ -139,9 +139,9 @@ class Checkpoints:
     def record(self, losses: dict[str, float]) -> dict[str, float]:
         """Log the step just taken, and save if it is time. Gives the log's row."""
         row = {"step": self.step + 1, "seconds": round(self.trainer.seconds, 3), **losses}
-        self.rows += [row] if self.trainer.leads else []
         self.step += 1
         if self.trainer.leads:
+            self.rows.append(row)
             self.check(losses["loss"], weigh=self.step % 10 == 0)
         if self.step == self.settings.steps or time.monotonic() - self.saved_at >= self.settings.save_seconds:
             self.flush()

@@ -129,18 +129,18 @@ def pixel_centres(height: int, width: int, device: torch.device | None = None) -
     return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
 
 
-def sample(images: Tensor, positions: Tensor, padding: str = "border") -> Tensor:
+def sample(images: Tensor, positions: Tensor) -> Tensor:
     """Read crops (N, C, H, W) at positions (N, h, w, 2), bilinearly and differentiably."""
-    return F.grid_sample(images, 2 * positions - 1, padding_mode=padding, align_corners=False)
+    return F.grid_sample(images, 2 * positions - 1, padding_mode="border", align_corners=False)
 
 
-def warp(images: Tensor, matrices: Tensor, size: int | tuple[int, int], padding: str = "border") -> Tensor:
+def warp(images: Tensor, matrices: Tensor, size: int | tuple[int, int]) -> Tensor:
     """Crop again from crops. The matrices, one or N of them, lead from the new crop to the old."""
     height, width = (size, size) if isinstance(size, int) else size
     xs, ys = ((torch.arange(n, device=images.device) + 0.5) / n for n in (width, height))
     across, down, origin = matrices.to(xs).expand(len(images), 2, 3)[..., None, None].unbind(2)  # (N, 2, 1, 1) each
     positions = (origin + across * xs) + down * ys[:, None]
-    return sample(images, positions.permute(0, 2, 3, 1), padding)
+    return sample(images, positions.permute(0, 2, 3, 1))
 
 
 def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -14,6 +14,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -219,10 +220,7 @@ def checksum(tensors: Mapping[str, Tensor]) -> int:
 def commit() -> str:
     """The commit that this code is at, or nothing if it was not installed from a checkout."""
     root = Path(__file__).parent.parent
-    if not (root / ".git").exists():
+    if not ((root / ".git").exists() and shutil.which("git")):
         return ""
-    try:
-        command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-        return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
-    except FileNotFoundError:  # git itself is not installed
-        return ""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()

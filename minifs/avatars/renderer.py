@@ -109,10 +109,8 @@ def _draw_head(
     materials = head.material.repeat(n).take(nearest.corners[:, 0])
     inside = (materials > EYEBALL).nonzero()[:, 0]
     pixel = nearest.pixel[inside]
-    colour[:3, pixel], part[pixel] = (
-        shading.mouth(materials[inside], x[pixel]) * light[:, pixel],
-        PARTS.index("mouth"),
-    )
+    colour[:3, pixel] = shading.mouth(materials[inside], x[pixel]) * light[:, pixel]
+    part[pixel] = PARTS.index("mouth")
 
     eyeballs = nearest.take((materials == EYEBALL).nonzero()[:, 0])
     pixel, scene = eyeballs.pixel, eyeballs.pixel // size**2

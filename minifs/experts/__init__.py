@@ -24,7 +24,7 @@ from torch import Tensor
 from minifs import UserError, devices
 from minifs.experts import builtin, insight, outside, scan
 from minifs.geometry import BROWS, transform
-from minifs.models.experts import Expert, FeatureNet, GazeJudge, Landmarker, Outputs
+from minifs.models.experts import FeatureNet, GazeJudge, Landmarker, Outputs
 
 TEACHERS = ("detect", "landmarks", "gaze", "identity", "features", "parse")
 JUDGES = ("judge", "identity_judge", "face_judge", "distribution")
@@ -36,16 +36,6 @@ class Reading(NamedTuple):
     gaze_deg: Tensor  # (N, 2)
     head_deg: Tensor  # (N, 2)
     pupils: Tensor  # (N, 2, 2) in the crop
-
-
-def _shipped(name: str, device: torch.device) -> Expert:
-    try:
-        return builtin.shipped(name, device)
-    except UserError as error:
-        raise UserError(
-            f"The built-in expert {name} is missing or damaged. It comes with minifs: install minifs again, "
-            f"or copy minifs/assets/experts/{name} from its source to {builtin.FOLDER / name}."
-        ) from error
 
 
 class Experts:
@@ -96,14 +86,14 @@ class Experts:
     def _read(self, name: str, images: Tensor) -> Outputs:
         """Run a built-in network on the best device, a few crops at a time."""
         device = self._device_for(images)
-        parts = [builtin.read(_shipped(name, device), part.to(device)) for part in images.split(32)]
+        parts = [builtin.read(builtin.shipped(name, device), part.to(device)) for part in images.split(32)]
         return {key: torch.cat([part[key] for part in parts]).to(images.device) for key in parts[0]}
 
     def detect(self, frame: np.ndarray) -> Tensor:
         """Places in a uint8 frame that may hold a face: matrices (K, 2, 3) from rough crops to its pixels."""
         if self._pack:
             return self._pack.detect(frame)
-        return scan.propose(_shipped("scout", self.device), frame)
+        return scan.propose(builtin.shipped("scout", self.device), frame)
 
     def landmarks(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The 70 points (N, 70, 2) in the crop, and heatmaps (N, 70, 24, 24) over `Landmarker.window`."""
@@ -113,7 +103,7 @@ class Experts:
     @torch.no_grad()
     def locate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """For rough crops already cut to `Landmarker.window`: points in them, and a face's probability."""
-        out = _shipped("landmarks", self.device)(windows.to(self.device))
+        out = builtin.shipped("landmarks", self.device)(windows.to(self.device))
         # An ear or a curl can fool the network's own score, but it cannot say where their eyes and lips are.
         peak = out["heatmaps"][:, BROWS.start :].amax((2, 3)).mean(1)  # about 0.45 on faces, and 0.2 on the rest
         return out["landmarks"].cpu(), out["face"].minimum((peak - 0.27) / 0.02).sigmoid().cpu()
@@ -138,7 +128,7 @@ class Experts:
         """The teacher's perceptual maps, each half the size of the one before."""
         if "features" in self._outside:
             return self._outside["features"].read(images, self._device_for(images))
-        return cast(FeatureNet, _shipped("features", images.device)).maps(images)
+        return cast(FeatureNet, builtin.shipped("features", images.device)).maps(images)
 
     def parse(self, images: Tensor) -> Tensor:
         """The probability of each of `geometry.PARTS` at each pixel, (N, 9, S, S)."""

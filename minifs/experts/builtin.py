@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from minifs import ASSETS, devices
+from minifs import ASSETS, UserError, devices
 from minifs.geometry import crop_side, warp
 from minifs.models.experts import NETWORKS, Expert, Outputs
 from minifs.runs import Run
@@ -29,8 +29,14 @@ def freeze(run: Run) -> Expert:
 
 @cache
 def shipped(name: str, device: torch.device) -> Expert:
-    with torch.inference_mode(False):  # a loss may need gradients through it later
-        return devices.place(freeze(Run.open(FOLDER / name, "expert")), device)
+    try:
+        with torch.inference_mode(False):  # a loss may need gradients through it later
+            return devices.place(freeze(Run.open(FOLDER / name, "expert")), device)
+    except UserError as error:
+        raise UserError(
+            f"The built-in expert {name} is missing or damaged. It comes with minifs: install minifs again, "
+            f"or copy minifs/assets/experts/{name} from its source to {FOLDER / name}."
+        ) from error
 
 
 def look(images: Tensor, view: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -15,10 +15,10 @@ MOST_FACES = 1000  # in one frame, where about 450 of the smallest would fill 16
 PADDING = 12  # so that a face which fills the frame, or is cut by its edge, still fits a window
 
 
-def distinct(centres: Tensor, sizes: Tensor, apart: float, most: int = MOST_FACES) -> list[int]:
+def distinct(centres: Tensor, sizes: Tensor, apart: float) -> list[int]:
     """Of faces in order of merit, those not within `apart` crops of a better one of about their size."""
     kept, left = list[int](), torch.arange(len(centres))
-    while len(left) and len(kept) < most:
+    while len(left) and len(kept) < MOST_FACES:
         best = int(left[0])
         near = (centres[left] - centres[best]).norm(dim=1) < apart * sizes[left].clamp(min=sizes[best])
         left = left[~(near & ((sizes[left] / sizes[best]).log().abs() < 0.7))]
@@ -27,7 +27,7 @@ def distinct(centres: Tensor, sizes: Tensor, apart: float, most: int = MOST_FACE
 
 
 @torch.no_grad()
-def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
+def propose(scout: Expert, frame: np.ndarray) -> Tensor:
     """Matrices (K, 2, 3) from rough crops to the frame's pixels, the likeliest first."""
     (height, width), window = frame.shape[:2], Scout.shape[0]
     device = next(scout.parameters()).device
@@ -40,7 +40,7 @@ def propose(scout: Expert, frame: np.ndarray, threshold: float = 0.0) -> Tensor:
         padded = cv2.copyMakeBorder(level, PADDING, PADDING, PADDING, PADDING, cv2.BORDER_REPLICATE)
         out = devices.mixed(scout, to_tensor(padded[None]).to(device), device=device)
         scores, boxes = out["face"][0].cpu(), out["box"][0].cpu()
-        rows, columns = (scores > threshold).nonzero().T
+        rows, columns = (scores > 0).nonzero().T
         x, y, scale, roll = boxes[:, rows, columns]
         x, y = (size * ((at * Scout.stride - PADDING) / window + 0.5 + by) for at, by in ((columns, x), (rows, y)))
         found.append(torch.stack([scores[rows, columns], x, y, size * scale.exp(), roll.rad2deg()], 1))

@@ -88,12 +88,12 @@ def match_monochrome(images: Tensor, target: Faces) -> Tensor:
     return images.lerp(tinted, ((1.4 - stray) / 0.4).clamp(0, 1))
 
 
-def feather(masks: Tensor, width: float = FEATHER) -> Tensor:
-    """Fade masks (N, 1, S, S) inwards over `width` of the crop, from their own edge and from the crop's.
+def feather(masks: Tensor) -> Tensor:
+    """Fade masks (N, 1, S, S) inwards over `FEATHER` of the crop, from their own edge and from the crop's.
 
     They are shrunk as far as they are then blurred, so what was zero stays exactly zero.
     """
-    radius = max(round(width * masks.shape[-1] / 2), 2)
+    radius = max(round(FEATHER * masks.shape[-1] / 2), 2)
     taps = 2 * radius + 1
     bell = torch.hann_window(taps, periodic=False).to(masks)  # its ends are zero
     masks = F.pad(masks, [2 * radius] * 4)

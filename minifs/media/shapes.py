@@ -43,11 +43,8 @@ def deinterlaced(frames: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]
             yield frame
 
     def form(frame: Any) -> dict[str, Any] | None:
-        return (
-            {"width": frame.width, "height": frame.height, "format": frame.format.name}
-            if frame.interlaced_frame
-            else None
-        )
+        layout = {"width": frame.width, "height": frame.height, "format": frame.format.name}
+        return layout if frame.interlaced_frame else None
 
     for interlaced, run in itertools.groupby(frames, lambda pair: form(pair[0])):
         if interlaced:

@@ -2,27 +2,24 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from minifs import UserError
+from minifs.experts import Experts
+from minifs.geometry import Faces
+from minifs.runs import Run
+from minifs.swap import Swapper
 
-if TYPE_CHECKING:
-    from minifs.experts import Experts
-    from minifs.geometry import Faces
-    from minifs.swap import Swapper
 
-
-def one_source(source: "Faces | None") -> "Faces":
+def one_source(source: Faces | None) -> Faces:
     if source is None:
         raise UserError("This model needs a picture of the person whose face it is to give: add --source IMAGE.")
     return source[:1]
 
 
-def load_swapper(model: str | Path, experts: "Experts | None" = None, restorer: str | Path | None = None) -> "Swapper":
+def load_swapper(model: str | Path, experts: Experts | None = None, restorer: str | Path | None = None) -> Swapper:
     """A swapper from a run folder, shipped weights, "warp", or your own `module:name`; perhaps with a restorer."""
-    from minifs.methods import amazingft, ghost, liae, own, warp
+    from minifs.methods import amazingft, ghost, liae, own, warp  # they import `one_source` from here
     from minifs.methods.restorer import Restored
-    from minifs.runs import Run
 
     swapper: Swapper = warp.WarpSwapper()
     if own.names_code(model):

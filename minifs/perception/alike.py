@@ -18,7 +18,7 @@ from minifs.experts import Experts
 from minifs.faces.track import track
 from minifs.files import say, whole
 from minifs.media.images import read_image, write_image
-from minifs.media.video import HLG, PQ, Video, is_video, open_video, read_frames, write_video
+from minifs.media.video import Video, is_video, open_video, read_frames, write_video
 
 MOST_FPS = Fraction(60)
 
@@ -45,7 +45,7 @@ def common_format(paths: Sequence[Path], seconds: float | None = 10) -> Format:
     videos = [Video(path) for path in paths if is_video(path)]
     if not videos:
         return Format(height, width)
-    hdr = [video.path for video in videos if video.colour and video.colour.color_trc in (HLG, PQ)]
+    hdr = [video.path for video in videos if video.hdr]
     if 0 < len(hdr) < len(paths):
         raise UserError(f"{hdr[0]} is HDR and others are not, so its colours would give it away. Export it as SDR.")
     fps = min(MOST_FPS, *(video.fps for video in videos))
