@@ -157,7 +157,7 @@ class Checkpoints:
     def flush(self) -> None:
         """Save the steps since the last checkpoint, unless the next is half done."""
         if self.rows and self.recipe.step < self.step:
-            self.check(self.trainer.trial(self.step), weigh=True)  # only weights that work replace good ones
+            self.check(self.trainer.trial(self.step), weigh=True)  # never save over good weights with bad ones
             self.save()
 
     def save(self) -> None:

@@ -27,8 +27,8 @@ MIRROR = [*range(16, -1, -1), *range(26, 16, -1), 27, 28, 29, 30, 35, 34, 33, 32
 MIRROR += [39, 38, 37, 36, 41, 40, *range(54, 47, -1), *range(59, 54, -1), 64, 63, 62, 61, 60, 67, 66, 65, 69, 68]
 FLIP = torch.tensor([[-1.0, 0, 1], [0, 1, 0]])  # the matrix that mirrors a crop
 
-# The crop hangs on the eye corners, the base of the nose and the mouth corners. On the pupils it would
-# move with the gaze, and hide the very thing that we measure.
+# The crop is aligned on the eye corners, the base of the nose and the mouth corners. Aligned on the pupils, it
+# would move with the gaze, and hide the very thing that we measure.
 ANCHORS = [36, 39, 42, 45, 33, 48, 54]
 TEMPLATE = torch.tensor(
     [[0.265, 0.32], [0.41, 0.325], [0.59, 0.325], [0.735, 0.32], [0.5, 0.575], [0.37, 0.69], [0.63, 0.69]]
@@ -172,7 +172,7 @@ def hull_distance(points: Tensor, size: int, directions: int = 24) -> Tensor:
 
 def soft_hull(points: Tensor, size: int, grow: float = 0.0, blur: float = 0.0) -> Tensor:
     """A mask of the hull, dilated by `grow` and blurred with σ = `blur`, both as fractions of the crop."""
-    samples = min(size, max(round(0.5 / blur), 32)) if blur else size  # a blurred edge needs few
+    samples = min(size, max(round(0.5 / blur), 32)) if blur else size  # a blurred edge needs few samples
     distance = F.interpolate(hull_distance(points, samples), size, mode="bilinear")
     return torch.special.ndtr((grow - distance) / max(blur, 0.4 / size))
 

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# aσ + bσ³ + cσ⁵, each the nearest to 1 over what the one before leaves. They take σ from [0.01, 1] into [0.7, 1.3].
+# The coefficients of aσ + bσ³ + cσ⁵. Applied in turn, they take singular values σ from [0.01, 1] into [0.7, 1.3].
+# Each polynomial is the nearest to 1 over the range that the one before leaves.
 QUINTICS = [(7.942, -22.287, 15.824), (3.588, -2.584, 0.489), (2.660, -1.913, 0.419)]
 
 
 class AdaBelief(torch.optim.Optimizer):
-    """m ← β₁m + (1 - β₁)g;  s ← β₂s + (1 - β₂)(g - m)²;  w ← w - rate·m / (√s + ε).
+    """m ← β₁m + (1 - β₁)g;  s ← β₂s + (1 - β₂)(g - m)²;  w ← w - lr·m / (√s + ε).
 
-    As in DeepFaceLab, there is no bias correction. A step uses up the gradients.
+    As in DeepFaceLab, there is no bias correction. A step overwrites the gradients.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class AdaBelief(torch.optim.Optimizer):
                 state = self.state[weight]
                 if not state:
                     state.update(mean=torch.zeros_like(weight), spread=torch.zeros_like(weight))
-                # A CPU waits on its memory here, so it takes pieces that stay in its cache throughout.
+                # On a CPU this is bound by memory bandwidth, so it works on pieces that fit in the cache.
                 pieces = weight.numel() // 2**17 + 1 if weight.is_cpu else 1
                 whole = weight, weight.grad, state["mean"], state["spread"]
                 for w, g, m, s in zip(*(tensor.chunk(pieces) for tensor in whole), strict=True):
@@ -92,7 +93,7 @@ class Muon(torch.optim.AdamW):
             state = self.state[weight]
             if not state:
                 state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
-            ahead = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9)  # Nesterov's
+            ahead = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9)  # Nesterov momentum
             rows = ahead.movedim(1, -1)  # as channels-last weights lie in memory
             block = 64 if len(rows) % 64 == 0 and weight.ndim > 2 else len(rows)  # the cost grows with its square
             stacks.append(rows.reshape(len(rows) // block, block, -1))

@@ -20,13 +20,13 @@ OUTSIDE = 254  # in a part mask: beyond the stored picture
 
 @dataclass(frozen=True)
 class Augmentation:
-    """How far the crop strays from the face, and how hard the picture is degraded."""
+    """How far the crop is jittered, and how strongly the picture is degraded."""
 
     shift: float = 0.02  # of the crop
     scale: float = 0.05  # in logarithms
     roll_deg: float = 4
     stretch: float = 0.0
-    mirror: float = 0.5  # the share of pictures; and so are the next five
+    mirror: float = 0.5  # this and the next five are shares of the pictures
     misses: float = 0.0  # crops that hold no face
     backgrounds: float = 0.4
     occluded: float = 0.15
@@ -36,8 +36,8 @@ class Augmentation:
     coarsest: float = 0.35  # the least resolution, as a share of the window's
 
 
-def _stray(ranges: Augmentation, face: Tensor) -> Tensor:
-    """Matrices (N, 2, 3) from a strayed crop to the aligned one. Where `face` is false, they miss it."""
+def _jitter(ranges: Augmentation, face: Tensor) -> Tensor:
+    """Matrices (N, 2, 3) from a jittered crop to the aligned one. Where `face` is false, they miss the face."""
     n = len(face)
     amount = torch.rand(n).sqrt()  # many crops are nearly right, as they are in use
     scale, shift = (amount * uniform(-1, 1, n) * ranges.scale, amount[:, None] * uniform(-1, 1, n, 2) * ranges.shift)
@@ -108,8 +108,8 @@ def draw(
         index = index.where(torch.tensor(tone[index.numpy()] > tone[other.numpy()]), other)
     truth, landmarks = faces.truth(index), torch.tensor(faces.arrays["landmarks"][index.numpy()])
     face, mirrored = torch.rand(count) >= ranges.misses, (torch.rand(count) < ranges.mirror)[:, None, None]
-    stray = _stray(ranges, face)
-    to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, g.FLIP, g.zoom(1.0))), stray)
+    jitter = _jitter(ranges, face)
+    to_stored = g.compose(g.compose(g.align(landmarks), torch.where(mirrored, g.FLIP, g.zoom(1.0))), jitter)
     window = g.compose(to_stored, view)
     stored = zip(index.tolist(), truth["parts"].numpy(), window.double().numpy(), strict=True)
     cut = [_picture(rng, faces.arrays["images"][i], parts, matrix, shape, ranges) for i, parts, matrix in stored]
@@ -117,7 +117,7 @@ def draw(
 
     landmarks = g.transform(landmarks, g.invert(window))
     landmarks = torch.where(mirrored, landmarks[:, g.MIRROR], landmarks)
-    back = g.invert(stray)  # where the aligned crop lies in the strayed one
+    back = g.invert(jitter)  # where the aligned crop lies in the jittered one
     box = [*(g.transform(torch.full((1, 2), 0.5), back)[:, 0] - 0.5).T, g.crop_side(back).log()]
     angles = {name: g.turn_gaze(truth[name], g.invert(to_stored)) for name in ("gaze_deg", "head_deg")}
     return {

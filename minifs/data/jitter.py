@@ -31,7 +31,7 @@ def random_nodes(count: int, strength: float) -> Tensor:
 
 
 def grid_warp(images: Tensor, nodes: Tensor) -> Tensor:
-    """Warp the pictures. Made to undo this, a decoder must learn each face's shape, and not copy it."""
+    """Warp the pictures. A decoder that has to undo this must learn each face's shape, and cannot copy it."""
     size = images.shape[-1]
     moves = F.interpolate(nodes, size, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
     return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves)

@@ -29,7 +29,7 @@ from minifs.media.outputs import output_folder
 from minifs.media.video import Frame, Video, is_video, read_frames, rewrite_video
 
 SIZE = 128  # of the crops that are judged
-SHUT = 0.18  # an eye whose height is under this share of its width has no gaze to read
+SHUT = 0.18  # an eye counts as shut, with no gaze to measure, if its height is under this share of its width
 CONDITIONS = [SWAP, NO_SWAP, TRUE_SWAP]  # those that have pictures, in the order that `Readings` keeps
 
 
@@ -93,7 +93,8 @@ def _swapped_face(original: Path, swapped: Path, experts: Experts) -> dict[int, 
             change[number] += cv2.norm(old, new, cv2.NORM_L1)
     if not tracks:
         raise BadFile(f"No face was found in {original} before {swapped} ends.")
-    return tracks[max(tracks, key=lambda number: change[number] / len(tracks[number]) ** 0.5)]  # not a glimpse
+    # Dividing by the root of its length, and not by its length, keeps a very short track from winning.
+    return tracks[max(tracks, key=lambda number: change[number] / len(tracks[number]) ** 0.5)]
 
 
 def _measure(
@@ -116,7 +117,7 @@ def _measure(
     stare = angle_between(target.head_deg, target.gaze_deg)  # the error of eyes that never turn in the head
     scores[CONSTANT_GAZE] = {"gaze_error_deg": stare, "eye_in_head_error_deg": stare}
 
-    # Where the swap has lost the face, there is nothing to read, and a rate has a miss.
+    # A frame in which the swap has lost the face has no measurements, and counts as a failure in each success rate.
     (before, _), (after, found) = (find.follow(images, landmarks, experts) for images in files[:2])
     scores[SWAP] = {name: x.where(found, False if name in RATES else torch.nan) for name, x in scores[SWAP].items()}
     scores[SWAP]["face_found"] = found

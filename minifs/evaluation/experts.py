@@ -38,12 +38,12 @@ def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Ex
     before the face. A recogniser must find their person among one frontal picture of each of the people. It is
     also tried on plain pictures, where only the pose, the gaze and the light have changed.
     """
-    experts, crowd, tables = experts or Experts(), TEST_PEOPLE[5000 : 5000 + people], []
-    gallery = render([source_scene(person) for person in crowd], size)[0].images
+    experts, persons, tables = experts or Experts(), TEST_PEOPLE[5000 : 5000 + people], []
+    gallery = render([source_scene(person) for person in persons], size)[0].images
     recognisers = {"identity": experts.identity, "identity-judge": experts.identity_judge}
     known = {name: recognise(gallery) for name, recognise in recognisers.items()}
     for start in range(0, people, 16):
-        group = crowd[start : start + 16]
+        group = persons[start : start + 16]
         scenes = [replace(target_scene(p, n), style=p + 1 + n) for p in group for n in range(each)]
         faces, truth = render(scenes, size)
         plain = render([Scene(s.person, s.gaze_deg, s.head_deg, place=s.place) for s in scenes], size)[0].images
@@ -65,7 +65,7 @@ def check_experts(people: int = 200, each: int = 3, size: int = 128, experts: Ex
         }
         for name, recognise in recognisers.items():
             for kind, probes in {"plain": plain, "any": images}.items():
-                found = metrics.identity_retrieval(recognise(probes), known[name], faces.person - crowd[0])
+                found = metrics.identity_retrieval(recognise(probes), known[name], faces.person - persons[0])
                 columns[f"{name} retrieval, {kind}, %"] = 100 * found
         tables.append(as_table(columns | _overlaps(experts.parse(images).argmax(1), truth.parts)))
     return pd.concat(tables, ignore_index=True)

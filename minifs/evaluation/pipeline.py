@@ -1,4 +1,4 @@
-"""Check the steps around the network against the truth: smoothing, occluders and the restorer."""
+"""Check the steps around the network against the truth: smoothing, occlusions and the restorer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from minifs.swap import Swapper
 
 
 def check_smoothing(person: int, seconds: float = 4, experts: Experts | None = None) -> pd.DataFrame:
-    """Track a noisy talking clip with and without smoothing. It follows the keypoints that the crop hangs on.
+    """Track a noisy talking clip with and without smoothing. It follows the keypoints that align the crop.
 
     Jitter and error are in per cent of the crop. Lag is in frames: the delay that best explains the error,
     given the true velocity. The true keypoints jitter too, as the mouth speaks.
@@ -48,7 +48,7 @@ def check_occluders(swapper: Swapper, pairs: Sequence[Pair], tolerance: int = 12
     scenes = [replace(target_scene(t, 0), holding=THINGS[n % len(THINGS)]) for n, (_, t) in enumerate(pairs)]
     trial = Trial([source for source, _ in pairs], scenes, swapper.size)
     bare = render([replace(scene, holding=None) for scene in scenes], swapper.size)[1].parts
-    held = (trial.truth.parts == PARTS.index("occluder")) & (bare != PARTS.index("occluder"))  # glasses aside
+    held = (trial.truth.parts == PARTS.index("occluder")) & (bare != PARTS.index("occluder"))  # not glasses
     held &= face_mask(trial.target.landmarks, swapper.size)[:, 0] > 0.5
     change = (trial.swap(swapper) - trial.target.images).abs().amax(1)
     return float((change[held] <= tolerance / 255).float().mean())
@@ -60,7 +60,7 @@ def check_restorer(restored: Restored, people: Sequence[int]) -> pd.DataFrame:
     clean, masks = faces.images, face_mask(faces.landmarks, restored.size)
     halved = F.interpolate(F.avg_pool2d(clean, 2), restored.size, mode="bicubic").clamp(0, 1)
     rows = {}
-    for name, spoilt in (("degraded", degraded(clean, torch.tensor(people))), ("halved", halved)):
-        better = torch.cat([restored.restore(part) for part in spoilt.split(16)])
-        rows[name] = [np.mean(metrics.psnr_db(x, clean, masks).tolist()) for x in (spoilt, better)]
+    for name, inputs in (("degraded", degraded(clean, torch.tensor(people))), ("halved", halved)):
+        better = torch.cat([restored.restore(part) for part in inputs.split(16)])
+        rows[name] = [np.mean(metrics.psnr_db(x, clean, masks).tolist()) for x in (inputs, better)]
     return pd.DataFrame(rows, index=["bicubic", "restorer"]).T

@@ -29,7 +29,7 @@ REACH = 25  # frames on each side of a sample that are searched for a better fit
 VIEW = 64  # pixels across the view of a head, which is twice as wide as the aligned crop
 MOST_CROPPED = 0.1  # the share of its width or height that a file may have lost
 HARDLY_MOVED, MOST_MOVED = 0.035, 0.05  # how far a swap moves a face, as a share of the aligned crop's side
-# Correlations of edges: those that show a region to be unchanged, and the least difference that is not noise.
+# The first two are the correlations of edges that show a region to be unchanged. A difference under NOISE is noise.
 KEPT_AROUND_FACE, KEPT_ANYWHERE, NOISE = 0.55, 0.9, 0.005
 
 

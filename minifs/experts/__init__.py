@@ -104,7 +104,7 @@ class Experts:
     def locate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """For rough crops already cut to `Landmarker.window`: points in them, and a face's probability."""
         out = builtin.shipped("landmarks", self.device)(windows.to(self.device))
-        # An ear or a curl can fool the network's own score, but it cannot say where their eyes and lips are.
+        # An ear or a curl can be a false positive for the face score, but its heatmaps then have no sharp peaks.
         peak = out["heatmaps"][:, BROWS.start :].amax((2, 3)).mean(1)  # about 0.45 on faces, and 0.2 on the rest
         return out["landmarks"].cpu(), out["face"].minimum((peak - 0.27) / 0.02).sigmoid().cpu()
 
@@ -131,7 +131,7 @@ class Experts:
         return cast(FeatureNet, builtin.shipped("features", images.device)).maps(images)
 
     def parse(self, images: Tensor) -> Tensor:
-        """The probability of each of `geometry.PARTS` at each pixel, (N, 9, S, S)."""
+        """Face segmentation: the probability of each of `geometry.PARTS` at each pixel, (N, 9, S, S)."""
         scores = self._read("parser", images)["parts"].float()
         return F.interpolate(scores, images.shape[-2:], mode="bilinear", antialias=True).softmax(1)
 

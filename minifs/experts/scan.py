@@ -1,4 +1,4 @@
-"""Slide the scout over a frame at many scales, and keep its best guesses."""
+"""Slide the face proposal network (the "scout") over a frame at many scales, and keep its best proposals."""
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ PADDING = 12  # so that a face which fills the frame, or is cut by its edge, sti
 
 
 def distinct(centres: Tensor, sizes: Tensor, apart: float) -> list[int]:
-    """Of faces in order of merit, those not within `apart` crops of a better one of about their size."""
+    """Non-maximum suppression of faces, given best first. It drops those of like size within `apart` crops of one."""
     kept, left = list[int](), torch.arange(len(centres))
     while len(left) and len(kept) < MOST_FACES:
         best = int(left[0])

@@ -23,7 +23,7 @@ def _refine(
     windows = compose(matrices, Landmarker.view())
     images = to_tensor(np.stack([crop(*both, Landmarker.shape[0]) for both in zip(frames, windows, strict=True)]))
     points, likely = experts.locate(images)
-    if mirror:  # a second opinion
+    if mirror:  # average with the prediction for the mirror image
         mirrored, also_likely = experts.locate(images.flip(-1))
         mirrored = transform(mirrored[:, MIRROR], FLIP)
         points, likely = (points + mirrored) / 2, (likely + also_likely) / 2
@@ -50,7 +50,7 @@ def find_faces(frame: np.ndarray, experts: Experts, known: Iterable[Tensor] = ()
 
 
 def follow(frames: list[np.ndarray], landmarks: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
-    """From where each face was a moment ago, (N, 70, 2), to where it is in its frame, and whether it still is."""
+    """Update each face's last landmarks (N, 70, 2) to its new frame, and say whether the face is still there."""
     landmarks, likely = _refine(frames, align(landmarks), experts)
     return landmarks, likely > STILL_THERE
 

@@ -1,4 +1,4 @@
-"""Where a generated face may be laid on its target: within its own outline, and behind whatever covers it."""
+"""Where a generated face may be laid on its target: within its own outline, and behind any occlusion."""
 
 import numpy as np
 import torch
@@ -29,11 +29,11 @@ def outline_mask(drawn: Tensor, target: Tensor, size: int, adaptive: bool = True
     """
     offsets = narrower_px(drawn, target).cpu().numpy() if adaptive else np.zeros(len(drawn))
     erode, blur = (drawn.new_tensor(np.interp(offsets, NARROWER_PX, px) / 224) for px in (ERODE_PX, BLUR_PX))
-    inside = FEATHER / 2 - erode.view(-1, 1, 1, 1) - hull_distance(drawn, size)  # feathering takes the first back
+    inside = FEATHER / 2 - erode.view(-1, 1, 1, 1) - hull_distance(drawn, size)  # feathering erodes FEATHER / 2
     return torch.maximum(torch.special.ndtr(inside / blur.view(-1, 1, 1, 1)), feature_mask(target, size))
 
 
 def uncovered_mask(parts: Tensor) -> Tensor:
-    """From the parser's probabilities (N, 9, S, S): 0 on hair, glasses and things held up, with a soft rim."""
+    """From a segmentation (N, 9, S, S), a mask that is 0 on occlusions such as hair and glasses, with a soft rim."""
     covered = (4 * parts[:, COVERS].sum(1, keepdim=True) - 1).clamp(0, 1)
     return 1 - torch.maximum(covered, F.avg_pool2d(covered, 3, 1, 1))

@@ -34,10 +34,10 @@ class ExpertSettings(Settings):
     rate: float = between(4e-3, 1e-12)
     weight_decay: float = between(0.05, 0)
     people: int = between(300, 2)  # avatars to render, when no data is given
-    crowd: float = between(0.0, 0, 1)  # the share of each batch that is closely cropped avatars,
-    skins: float = between(0.2, 0, 1)  # London's skin on avatars,
-    photos: float = between(0.15, 0, 1)  # and London itself
-    darker: bool = False  # show dark skin more often: brows and beards stand out less on it, so it needs practice
+    crowd: float = between(0.0, 0, 1)  # the share of each batch from a larger set of closely cropped avatars
+    skins: float = between(0.2, 0, 1)  # the share from avatars that wear skin textures of the London Set
+    photos: float = between(0.15, 0, 1)  # the share from the London Set's photographs
+    darker: bool = False  # oversample dark skin, on which brows and beards have less contrast
 
 
 PRESETS = {
@@ -51,7 +51,7 @@ EYES = Augmentation(
     shift=0.013, scale=0.03, roll_deg=2.5, occluded=0.03, backgrounds=0.15, degraded=0.6, light=0.6, coarsest=0.42
 )
 IDENTITY = Augmentation(shift=0.03, backgrounds=0.3, occluded=0.05, grafted=0.3, light=0.6, coarsest=0.6)
-ATTRIBUTES = Augmentation(shift=0.03, mirror=0, occluded=0.05, light=0.7, coarsest=0.5)  # shape and actions have sides
+ATTRIBUTES = Augmentation(shift=0.03, mirror=0, occluded=0.05, light=0.7, coarsest=0.5)  # its labels are asymmetric
 AUGMENTATIONS = {
     "scout": Augmentation(shift=0.2, scale=0.3, roll_deg=30, stretch=0.08, misses=0.6, backgrounds=0.7, coarsest=0.6),
     "landmarks": Augmentation(
@@ -134,7 +134,7 @@ class ExpertRecipe(Recipe):
         out: Outputs = self.fast(self.network, batch["images"])
         face, rendered, losses = batch["face"].float(), batch["rendered"], {}
         blink = batch["actions"][:, head_model().action_names.index("eyeBlink")]
-        guessed = (1 - rendered) * (batch["head_deg"][:, 1].abs() > 20)  # where a turned real face looks
+        guessed = (1 - rendered) * (batch["head_deg"][:, 1].abs() > 20)  # a turned photo's gaze is only a guess
         eyes_open = (1 - 1.3 * blink).clamp(min=0.02) * (1 - 0.8 * guessed)
         if "face" in out:
             losses["face"] = F.binary_cross_entropy_with_logits(out["face"].flatten(), face)

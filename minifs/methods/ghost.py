@@ -33,7 +33,7 @@ EYE_BAND = torch.tensor([[0.625, 0, 0.1875], [0, 0.25, 0.195]])  # what the eye 
 class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     """The defaults leave the paper's method as it is."""
 
-    veil: bool = False  # the encoder sees only the eyes, the mouth and the light of the target's face
+    veil: bool = False  # mask the target's identity: the encoder sees only the eyes, the mouth and the lighting
     average_scales: bool = False  # the adversarial loss is a mean over the discriminator's scales, not a sum
     real_targets: bool = False  # the discriminator's real pictures are the targets, not the sources
     # The paper's ablations: the weights of the three eye losses that it dropped, and distillation
@@ -48,7 +48,7 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.eye_critic and not self.adversarial:
-            raise UserError("eye_critic needs the discriminators, so adversarial must be over 0.")
+            raise UserError("eye_critic weights an eye discriminator, so adversarial must be over 0.")
 
 
 LAPTOP = GHOSTSettings(
@@ -69,7 +69,7 @@ PRESETS = {
 
 
 def composite(generated: Tensor, target: Faces, veil: bool) -> Tensor:
-    """Under the veil only the generated face is used, so the network spends nothing on the hair and the room."""
+    """With `veil`, only the generated face is kept, so the network spends no capacity on hair and background."""
     if not veil:
         return generated
     landmarks, size = target.landmarks, target.images.shape[-1]
@@ -80,8 +80,8 @@ def composite(generated: Tensor, target: Faces, veil: bool) -> Tensor:
 def veiled(target: Faces, veil: bool = True) -> Tensor:
     """The targets with most of their identity masked out. Their eyes and open mouths stay, and a blur of the light.
 
-    Shown the whole face, a small network copies it, and fools the recogniser with blotches on top. Under the
-    veil only the source can say what to draw, and pairs of one person supervise every pixel.
+    Shown the whole face, a small network copies it, and fools the recogniser with blotches on top. With the
+    target masked, only the source can say whom to draw, and pairs of one person supervise every pixel.
     """
     if not veil:
         return target.images

@@ -177,10 +177,10 @@ class LIAERecipe(LIAEPaper):
         """
         s, frozen = self.settings, {name: w.detach() for name, w in self.network.image_decoder.named_parameters()}
         swap = self.fast(functional_call, self.network.image_decoder, frozen, torch.cat([ab, ab], 1))
-        # In the target's colours, as blending will make it. Were the gain detached, the colours would drift for ever.
+        # Match the target's colours, as blending will. If the gain were detached, the colours would drift for ever.
         gain = (target * face).sum((2, 3), keepdim=True) / (swap * face + 1e-6).sum((2, 3), keepdim=True)
         swap = target.lerp(gain * swap, face)
-        # Pushed nearer the source's mean than their own pictures are, the swap would lose its expression.
+        # The loss stops at the distance of the source's own pictures. Any nearer, the swap would lose its expression.
         too_far = identity_loss(self.fast(self.experts.identity, swap), self.who.to(swap)) - self.near_enough
         return weighted(
             swap_gaze=(s.best_swap_gaze, lambda: gaze_error(gaze, self.fast(self.experts.gaze, swap))),

@@ -1,4 +1,4 @@
-"""The classical swap, which learns nothing: bend the source's picture until its landmarks lie on the target's."""
+"""The classical swap, which learns nothing: warp the source's picture until its landmarks lie on the target's."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from minifs.methods import one_source
 
 
 def thin_plate(start: Tensor, end: Tensor, points: Tensor, stiffness: float = 1e-3) -> Tensor:
-    """Where points (P, 2) go under the least bent maps that carry `start` (N, K, 2) to `end`: (N, P, 2)."""
+    """Where points (P, 2) go under the thin-plate splines that carry `start` (N, K, 2) to `end`: (N, P, 2)."""
 
     def basis(places: Tensor) -> Tensor:
         r = torch.cdist(places, start)

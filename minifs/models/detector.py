@@ -26,7 +26,7 @@ class Detector(nn.Module):
         """The log-odds that each place was altered: (N, 1, S/16, S/16)."""
         light = (images + 0.1).log()  # so that dark skin shows as much texture as pale
         light = light - light.mean((2, 3), keepdim=True)
-        light = light * (light.square().mean((1, 2, 3), keepdim=True) + 1e-3).rsqrt()  # and a hazy picture too
+        light = light * (light.square().mean((1, 2, 3), keepdim=True) + 1e-3).rsqrt()  # the same for low contrast
         x = self.layers(light + 8 * (light - F.avg_pool2d(light, 3, 1, 1, count_include_pad=False)))
         return self.compare(torch.cat([x, x.mean((2, 3), keepdim=True).expand_as(x)], 1))
 

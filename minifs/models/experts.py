@@ -80,7 +80,7 @@ class Expert(nn.Module):
 
 
 class Scout(Expert):
-    """Is there a face in this window? It has no padding, so it slides over a whole frame, 8 pixels a step."""
+    """The face proposal network scores a window. It has no padding, so it slides over a frame, 8 pixels a step."""
 
     shape, stride = (32, 32), 8
 
@@ -109,7 +109,7 @@ class UNet(Expert):
         self.lift1, self.up1 = conv(80, 48, 1, 1, 0), conv(48, 64)
 
     def features(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Maps at a half and a quarter of the input's size, and one vector for the whole picture."""
+        """Maps at a half and a quarter of the input's size, and one embedding of the whole picture."""
         half = self.stem(standardise(images))
         quarter = self.down1(half)
         eighth = self.down2(quarter)
@@ -135,7 +135,7 @@ class Landmarker(UNet):
 
 
 class Parser(UNet):
-    """Scores for the nine parts of `geometry.PARTS`, at each pixel."""
+    """Face segmentation: scores for the nine parts of `geometry.PARTS`, at each pixel."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -213,7 +213,7 @@ class GazeJudge(EyeExpert):
 
 
 class IdentityExpert(Expert):
-    window = (0.06, 0.08, 0.88, 0.88)  # little hair, which a swap leaves as it is
+    window = (0.06, 0.08, 0.88, 0.88)  # it leaves out most of the hair, which a swap does not change
     layers: nn.Module
 
     def forward(self, images: Tensor) -> Outputs:

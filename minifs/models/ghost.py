@@ -23,7 +23,7 @@ def double(x: Tensor) -> Tensor:
 
 
 class UNet(nn.Module):
-    """Down to 2×2 and up again. The U-Net sets each skip beside the map that comes up; LinkNet adds it."""
+    """It downsamples to 2×2 and upsamples again. The U-Net concatenates each skip connection; LinkNet adds it."""
 
     def __init__(self, widths: list[int], add: bool = False) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class UNet(nn.Module):
 
 
 class ResNet(nn.Module):
-    """No way back up: the attributes are the maps on the way down, so the fine ones see only their own spot."""
+    """An encoder with no decoder. Its maps are the attributes, so the fine ones have a small receptive field."""
 
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class Unit(nn.Module):
 
 def instance_norm(x: Tensor) -> Tensor:
     """Each channel of each picture to mean 0 and variance 1."""
-    if x.is_cpu:  # the same, picture by picture: there, only the batch norm keeps channels last at full speed
+    if x.is_cpu:  # a batch norm of each picture is the same, and on a CPU it is faster with channels last
         return torch.cat([F.batch_norm(one, None, None, training=True) for one in x.split(1)])
     return F.instance_norm(x)
 

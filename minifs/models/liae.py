@@ -53,7 +53,10 @@ class Encoder(nn.Module):
 
 
 class Inter(nn.Module):
-    """The bottleneck: all that the decoder is told about a face passes through `latent` numbers."""
+    """The bottleneck: all that the decoder is told about a face passes through `latent` numbers.
+
+    They are then expanded to a map of `code` channels.
+    """
 
     def __init__(self, features: int, latent: int, code: int, side: int) -> None:
         super().__init__()

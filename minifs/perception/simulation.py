@@ -26,7 +26,7 @@ def simulate(
     """Answers that are marked as simulated. `habit` is the share of each hidden variance that is the viewer's own."""
     for stimulus in book.stimuli.values():
         check_name("effect for the condition", stimulus.condition, effects)
-    rng, groups, crowd = np.random.default_rng(seed), book.groups(), []
+    rng, groups, answers = np.random.default_rng(seed), book.groups(), []
     for seat in range(viewers):
         own, ratings = rng.normal(size=4), {}
         for name in groups[seat % len(groups)]:
@@ -44,5 +44,5 @@ def simulate(
                 said |= dict(zip(scales, points, strict=True))
             ratings[name] = Rating(**{question: said[question] for question in STUDIES[book.study]})
         who: dict[str, Any] = {"survey": book.survey, "viewer": rng.bytes(8).hex(), "group": seat % len(groups)}
-        crowd.append(Answers(**who, finished=True, simulated=True, ratings=ratings))
-    return crowd
+        answers.append(Answers(**who, finished=True, simulated=True, ratings=ratings))
+    return answers

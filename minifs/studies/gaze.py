@@ -30,7 +30,7 @@ from minifs.viz.comparisons import connected_boxes
 PAIRS = [*permutations((20, 26, 36), 2), *permutations((0, 6, 24), 2)]
 CONDITIONS = list(paper.CONDITIONS)
 STARTS = {"gaze-finetune": "dfl", "best": "em"}  # the others pretrain as themselves
-# What about Eq. 7 does the work? Each is `gaze-finetune` with one change, on every fourth pair.
+# These test which part of Eq. 7 has the effect. Each is `gaze-finetune` with one change, on every fourth pair.
 VARIANTS: dict[str, dict[str, Any]] = {
     "constant-theta": {"theta": "constant"},
     "radians": {"theta": "radians"},
@@ -81,7 +81,7 @@ def measure(cell: Cell, folder: Path, start: Path | None = None) -> pd.DataFrame
     faces = trial.measure({cell.condition: images})
     logs = np.log(faces[GRADES].clip(lower=1e-3)).mean()  # the paper's §5.1 models these
     rows = [{"judge": JUDGES[grade], "metric": f"log_{grade}", "value": logs[grade]} for grade in GRADES]
-    # Could a detector tell ten of these fixations from ten real ones, by how little the eyes roam?
+    # This tests whether a detector could tell ten swaps from ten real pictures by how little their gaze varies.
     turns = (eye_turn_deg(x, trial.experts).split(10) for x in (trial.target.images, images))
     roaming = ([-float(roaming_deg(ten)) for ten in side] for side in turns)
     rows.append({"judge": "gaze-judge", "metric": "gaze_detector_auc", "value": auc(*roaming)})

@@ -65,7 +65,7 @@ def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics
     for ax, metric in zip(axes[0], metrics, strict=True) if order else ():
         rows = table[table["metric"] == metric]
         levels = rows[rows["condition"].isin([NO_SWAP, TRUE_SWAP])].groupby("condition")["value"].mean()
-        if metric.startswith("true_swap"):  # it equals itself, far off the scale
+        if metric.startswith("true_swap"):  # the true swap's score against itself is far off the scale
             levels = levels.drop(TRUE_SWAP, errors="ignore")
         dot_plot(rows, order=order, controls=levels.to_dict(), unit="seed", ax=ax)
         ax.set_xlabel(metric, fontsize=9)
