@@ -33,7 +33,7 @@ def eye_turn_deg(images: Tensor, experts: Experts) -> Tensor:
 
 
 def roaming_deg(turn_deg: Tensor) -> Tensor:
-    """How far eyes (..., T, 2) stray from their mean direction. A swap that ignores gaze has eyes that roam less."""
+    """The standard deviation of the eyes' turn (..., T, 2) over time. It is lower in a swap that ignores gaze."""
     return turn_deg.std(-2, correction=0).norm(dim=-1)
 
 
@@ -42,7 +42,7 @@ def clip_cues(frames: pd.DataFrame) -> dict[str, float]:
     opening, emotion = frames["eye_opening"], frames["emotion"]
     return {
         "entropy": float((frames["entropy_bits"] - frames["surround_entropy_bits"]).mean()),
-        "emotion": float((emotion != emotion.mode()[0]).mean()),  # how often it is not the usual one
+        "emotion": float((emotion != emotion.mode()[0]).mean()),  # how often it is not the commonest
         "gaze": float(roaming_deg(torch.tensor(frames[["eye_pitch_deg", "eye_yaw_deg"]].to_numpy()))),
         "blink": float(1 - opening.min() / max(opening.median(), 1e-3)),  # how far the lids ever close
     }

@@ -62,9 +62,8 @@ def blurred(faces: Faces, side: int = 64) -> Faces:
 
 def compressed(faces: Faces, quality: int) -> Faces:
     """A control: through JPEG and back."""
-    frames = to_uint8(faces.images.flip(1))
-    files = (cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, quality])[1] for frame in frames)
-    return replace(faces, images=to_tensor(np.stack([np.asarray(cv2.imdecode(f, 1)) for f in files])).flip(1))
+    frames = [augment.recompressed(frame, quality) for frame in to_uint8(faces.images)]
+    return replace(faces, images=to_tensor(np.stack(frames)))
 
 
 def as_filmed(images: Tensor, rng: np.random.Generator, chance: float) -> Tensor:
@@ -83,20 +82,19 @@ def as_streamed(images: Tensor, rng: np.random.Generator, chance: float) -> Tens
         side, contrast = int(rng.integers(48, 112)), rng.uniform(0.35, 1)
         small = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
         hazy = cv2.convertScaleAbs(small, alpha=contrast, beta=(1 - contrast) * rng.uniform(40, 140))
-        _, file = cv2.imencode(".webp", hazy, [cv2.IMWRITE_WEBP_QUALITY, int(rng.integers(20, 95))])  # a video codec
-        return cv2.resize(np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR)), frame.shape[1::-1])
+        # WebP is a video codec's key frame. Red and blue are exchanged for it, as in `augment.degrade`.
+        streamed = augment.recompressed(hazy[..., ::-1], rng.integers(20, 95), ".webp")[..., ::-1]
+        return cv2.resize(streamed, frame.shape[1::-1])
 
     return to_tensor(np.stack([squeeze(frame) if rng.uniform() < chance else frame for frame in to_uint8(images)]))
 
 
-def write_examples(
-    folder: Path, originals: Iterable[Faces], experts: Experts, methods: Sequence[str] = ONE_SHOT
-) -> FaceSet:
-    """A face set of real pictures and their swaps. Its label `method` is 0 for real, else 1 + the place in `methods`.
+def write_examples(folder: Path, originals: Iterable[Faces], experts: Experts) -> FaceSet:
+    """A face set of real pictures and their swaps. The label `method` is 0 for real, else 1 + its place in `ONE_SHOT`.
 
     `originals` come in small batches, with the margin. Each batch is swapped with a face from the one before.
     """
-    swappers, rng = [swapper_for(name, experts) for name in methods], np.random.default_rng(0)
+    swappers, rng = [swapper_for(name, experts) for name in ONE_SHOT], np.random.default_rng(0)
 
     def batches() -> Iterator[tuple[Faces, Mapping[str, Tensor]]]:
         source = None
@@ -107,4 +105,4 @@ def write_examples(
             yield Faces.cat(versions)[order], {"method": order // len(faces)}  # each picture, then its swaps
             source = clean[:1]
 
-    return FaceSet.write(folder, batches(), methods=list(methods))
+    return FaceSet.write(folder, batches(), methods=ONE_SHOT)

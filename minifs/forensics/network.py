@@ -28,7 +28,7 @@ from minifs.runs import Run, checksum
 from minifs.settings import Settings, between, one_of
 from minifs.training import Batch, Progress, Recipe, fit, seeded, strip
 
-# Half of what it learns from is fake, but most pictures are real. One too poor to tell should not be accused.
+# Half of its training pictures are fake, but most pictures in use are real. This prior lowers false positives.
 PRIOR = -2.0
 
 

@@ -1,21 +1,15 @@
 """What people and their software do to real pictures. None of it is a swap, so none of it may be called one."""
 
-import io
 from collections.abc import Callable
 
 import cv2
 import numpy as np
-from PIL import Image
+
+from minifs.data.augment import recompressed
 
 
 def resized(image: np.ndarray, scale: float, how: int = cv2.INTER_CUBIC) -> np.ndarray:
     return cv2.resize(image, None, fx=scale, fy=scale, interpolation=how if scale > 1 else cv2.INTER_AREA)
-
-
-def recompressed(image: np.ndarray, kind: str, quality: int) -> np.ndarray:
-    file = io.BytesIO()
-    Image.fromarray(image).save(file, kind, quality=quality)
-    return np.array(Image.open(file).convert("RGB"))
 
 
 def blurred(image: np.ndarray, sigma: float) -> np.ndarray:
@@ -38,7 +32,7 @@ TREATMENTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "median filter": lambda x: cv2.medianBlur(x, 7),
     "bilateral filter": beautified,
     "dim, bilateral filter": lambda x: beautified(x // 3),
-    "JPEG 10": lambda x: recompressed(x, "JPEG", 10),
-    "WebP 10": lambda x: recompressed(x, "WEBP", 10),
-    "enlarged, JPEG 30": lambda x: recompressed(resized(x, 1.5), "JPEG", 30),
+    "JPEG 10": lambda x: recompressed(x, 10),
+    "WebP 10": lambda x: recompressed(x, 10, ".webp"),
+    "enlarged, JPEG 30": lambda x: recompressed(resized(x, 1.5), 30),
 }
