@@ -232,10 +232,8 @@ def face_sets(
     settings: LIAESettings, source: Footage, target: Footage, experts: Experts, person: Paths = (), track: Tracks = ()
 ) -> tuple[FaceSet, FaceSet]:
     """The faces of the two sides. Pretraining needs only one set, and with no footage avatars stand in."""
-    given, pair = (
-        [side for side in (source, target) if side is not None],
-        (settings.source_person, settings.target_person),
-    )
+    given = [side for side in (source, target) if side is not None]
+    pair = settings.source_person, settings.target_person
     if given and settings.pretrain:
         sets = [open_people(footage, settings.size, experts, person, track) for footage in given]
     elif len(given) == 2:
@@ -273,10 +271,8 @@ def train(
     settings = settings_for(out, "liae", PRETRAINING if pretrain else PRESETS, preset, changes)
     experts = experts or Experts()
     sets = face_sets(settings, source, target, experts, person, track)
-    recipe, given = (
-        LIAERecipe(settings, *sets, experts),
-        [side for side in (source, target) if side is not None] or [None],
-    )
+    given: list[Footage] = [side for side in (source, target) if side is not None] or [None]
+    recipe = LIAERecipe(settings, *sets, experts)
     recipe.inputs = {"source faces": origin(sets[0], given[0]), "target faces": origin(sets[1], given[-1])}
     if settings.needs_experts:
         recipe.inputs["experts"] = experts.fingerprint
