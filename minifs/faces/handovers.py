@@ -4,6 +4,10 @@ The embeddings alone cannot say. One person's drift as they talk, turn or walk i
 most alike strangers' lie apart. So a doubtful change counts only if the picture, too, shows an edit or a crossing.
 """
 
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,20 +16,39 @@ from torch import Tensor
 from minifs.faces import recognise
 from minifs.faces.follow import KEY_FRAME, PATCH, Tracklet, patch_of
 from minifs.faces.recognise import SAME_PERSON, match, pose_of, turned
-from minifs.geometry import compose, invert, warp, zoom
+from minifs.geometry import compose, invert, pixel_centres, warp, zoom
 
 LAGS = sorted({round(1.5**n) for n in range(17)})  # each sample is compared with those this many before it
 DOUBTFUL = SAME_PERSON + 0.02  # a lower match may be a handover,
 CERTAIN = 0.45  # and is one, whatever the picture shows, if the means on both sides match less than this
 LOOKALIKE = 0.72  # a match up to this is one too, if the picture shows a gradual edit
 STILL_THEM = 0.7  # on a scale from 1 for the person before to -1 for the person after
+SAME_POSE = 0.065  # the most that `turned` gives for it: about 13°
+SAME_HEAD = 0.66  # the least correlation between the edges of two pictures of one head in one pose
+GHOSTED = 0.8  # halfway through a dissolve, the outline has under this share of its strength
+OUT = np.hypot(*((pixel_centres(PATCH, PATCH).numpy() - (0.5, 0.45)) / (0.36, 0.46)).transpose(2, 0, 1))  # 1: outline
+
+
+class Edges(NamedTuple):
+    """The fine structure of an aligned head. All faces have much the same, but hair and outlines differ."""
+
+    pattern: np.ndarray  # of length 1, and the same in any light
+    strength: float  # the energy along the outline
+
+    @classmethod
+    def of(cls, patch: np.ndarray) -> "Edges":
+        grey = patch.astype(np.float32)
+        plain, relative = (cv2.GaussianBlur(x, (0, 0), 0.7) - cv2.GaussianBlur(x, (0, 0), 2) for x in (grey, np.log(grey + 8)))
+        pattern = (relative / np.sqrt(cv2.GaussianBlur(relative**2, (0, 0), 4) + 1e-4))[OUT < 1]
+        return cls(pattern / (np.linalg.norm(pattern) + 1e-6), float(np.mean(plain[(OUT > 0.55) & (OUT < 1.1)] ** 2)))
 
 
 def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
     """For each handover, the last sample of one person and the first of the next. Those between are nobody's."""
     rows, embeddings, points = tracklet.rows, tracklet.embedded(), tracklet.points()[list(tracklet.rows)]
     poses, common, samples = pose_of(points), recognise.commonness(embeddings), torch.arange(len(points))
-    found, tried = list[tuple[int, int]](), set[tuple[int, int]]()
+    patches = torch.frombuffer(tracklet.patches, dtype=torch.uint8).view(-1, 1, PATCH, PATCH)
+    found: list[tuple[int, int]] = []
     free = np.ones(len(rows), bool)  # whether no handover lies between each sample and the next
 
     def widened(i: int, j: int) -> tuple[int, int]:
@@ -35,20 +58,27 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
             j += int(j + 1 < len(rows) and free[j] and embeddings[i] @ (embeddings[j] - embeddings[j + 1]) > 0)
         return i, j
 
+    @lru_cache(256)
+    def edges(sample: int) -> Edges:
+        return Edges.of(patches[sample, 0].numpy())
+
     def is_handover(i: int, j: int, score: float) -> bool:
-        if (passage := _passage(embeddings, i, j)) in tried:
-            return False
-        a, b = passage
+        a, b = _passage(embeddings, i, j)
         sides = slice(max(i - 7, 0), i + 1), slice(j, j + 8)
         means = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
-        of_means = float(match(*means) + turned(*(poses[side].mean(0) for side in sides)))
-        if score > DOUBTFUL:
-            return b - a > 2 and of_means < LOOKALIKE and is_edit(tracklet, points, a, b)
-        tried.add(passage)
+        if score < DOUBTFUL and match(*means) + turned(*(poses[side].mean(0) for side in sides)) < CERTAIN:
+            return True
+        if edges(i).pattern @ edges(j).pattern > SAME_HEAD:  # a blink, a fade, a lamp, or a hand over the face
+            return False
+        if b - a > 1 and turned(poses[i], poses[j]) < SAME_POSE:
+            middle = np.mean([edges(round(a + share * (b - a))).strength for share in (0.4, 0.5, 0.6)])
+            if middle < GHOSTED * min(edges(i).strength, edges(j).strength):
+                return True
+        elif score > DOUBTFUL:
+            return False
         between = slice(rows[a] + 1, rows[b] + 1)
         broken = any(tracklet.jumps[between]) or any(tracklet.crowded[between])
-        lasts = of_means < LOOKALIKE or score < CERTAIN  # or else it is a blink or a grimace
-        return of_means < CERTAIN or broken or (lasts and is_edit(tracklet, points, a, b))
+        return (broken and score < DOUBTFUL) or _is_edit(patches, points, a, b)
 
     for lag in (lag for lag in LAGS if lag < 2 * len(rows)):  # the shortest first, so that none takes in two handovers
         earlier = (samples - lag).clamp(min=0)
@@ -80,16 +110,16 @@ def _passage(embeddings: Tensor, i: int, j: int) -> tuple[int, int]:
     return i + int((side[:first] > STILL_THEM).nonzero()[-1]), i + first
 
 
-def is_edit(tracklet: Tracklet, points: Tensor, a: int, b: int) -> bool:
+def _is_edit(patches: Tensor, points: Tensor, a: int, b: int) -> bool:
     """Whether the pictures from sample a to sample b are made of those two, where a moving head would draw new ones.
 
     In a dissolve each is a weighted sum of the two. In a wipe, or at a cut, each of its pixels is one or the other.
     """
     index = torch.linspace(a, b, min(b - a + 1, 9)).round().long()
-    patches = torch.frombuffer(tracklet.patches, dtype=torch.uint8).view(-1, 1, PATCH, PATCH)[index].float()
     places = patch_of(points[index])
-    images = warp(patches, compose(invert(places), compose(places[len(index) // 2], zoom(0.9))), PATCH - 4).flatten(1)
-    moved, change = images - images[0], images[-1] - images[0]  # all show the same part of the frame
+    views = compose(invert(places), compose(places[len(index) // 2], zoom(0.9)))  # all of one part of the frame
+    images = warp(patches[index].float(), views, PATCH - 4).flatten(1)
+    moved, change = images - images[0], images[-1] - images[0]
     weights = moved @ change / change.square().sum().clamp(min=1e-6)
     not_a_sum = (moved - weights[:, None] * change).abs().mean(1).max()
     not_either = torch.minimum(moved.abs(), (moved - change).abs()).mean(1).max()

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from minifs.faces import recognise
 from minifs.faces.follow import Tracklet, distance, follow_faces
-from minifs.faces.handovers import DOUBTFUL, handovers
+from minifs.faces.handovers import DOUBTFUL, LOOKALIKE, handovers
 from minifs.files import BadFile, progress_bar, user_path
 from minifs.geometry import BROWS, KEYPOINTS, Faces, align, compose, crop_side, invert, transform, turn_gaze
 from minifs.media.video import read_frames
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 Tracked = tuple[np.ndarray, dict[int, Tensor]]  # a frame, and the (70, 2) landmarks of each track in it
 
-NO_HANDOVER = 0.75  # the least match at which the two sides of a handover are one person after all
 RADIUS = 3  # frames on each side that smoothing looks at
 JITTER = 0.025  # a move of much more than this share of the crop is real
 LIMITS = "A face must be at least 32 pixels wide and 1/16 of the shorter side, tilted under 45°, and not in profile."
@@ -92,8 +91,9 @@ class Track:
 def tracks_of(frames: Iterable[np.ndarray], experts: Experts) -> list[Track]:
     """The people in the frames, by number. Only one frame is held at a time."""
     families = [_pieces(tracklet) for tracklet in follow_faces(frames, experts)]
-    neighbours = [pair for family in families for pair in pairwise(family)]
-    parted = [(a, b) for a, b in neighbours if recognise.match(a.embedding[None], b.embedding[None]) < NO_HANDOVER]
+    # The two sides of a dissolve each hold a little of the other, and so need a better match to be one person.
+    neighbours = [(a, b) for family in families for a, b in pairwise(family) if b.frames[0] > a.frames[-1] + 1]
+    parted = [(a, b) for a, b in neighbours if recognise.match(a.embedding[None], b.embedding[None]) < LOOKALIKE]
     pieces = [piece for family in families for piece in family]
 
     tracks, homes = list[Track](), dict[Track, int]()
