@@ -55,6 +55,8 @@ def refuse_changes(run: Run, settings: Settings, inputs: Mapping[str, str]) -> N
     if settings.steps < run.step:
         changes.append(f"steps is {settings.steps} but it has already had {run.step}")
     if changes:
+        if "faces changed" in changes[0]:
+            changes.append("if the footage is the same, choose the people that it began with, as by --track 0")
         raise UserError(
             f"{run.folder} holds another run: {'; '.join(changes)}. "
             f"Train into a new folder; to start from these weights, set init={run.folder}."

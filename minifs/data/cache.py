@@ -28,17 +28,14 @@ def forget(path: str | Path) -> list[Path]:
     """
     path, removed = user_path(path).resolve(), []
     files = list_media(path, required=False) if path.exists() else []
-    digests, names = {digest(file) for file in files if os.access(file, os.R_OK)}, {f.name for f in [path, *files]}
+    digests = {digest(file) for file in files if os.access(file, os.R_OK)}
     for folder in sorted(cache_folder().glob("footage-*")):
         with naming(folder, "remove"):
             try:
-                info = json.loads((folder / "faceset.json").read_bytes())["info"]
-                if "sources" in info:
-                    held = any(sha in digests or Path(at).is_relative_to(path) for at, sha in info["sources"].items())
-                else:  # minifs 0.2 kept only the names, and no longer reads such a set
-                    held = not path.exists() or any(Path(name).name in names for name in info["files"])
+                sources = json.loads((folder / "faceset.json").read_bytes())["info"]["sources"]
+                held = any(sha in digests or Path(place).is_relative_to(path) for place, sha in sources.items())
             except (FileNotFoundError, ValueError, KeyError):
-                held = True  # it is damaged, and could be anyone's
+                held = True  # it is damaged, or minifs 0.2 made it: it could be anyone's, and will not be read again
             if held:
                 shutil.rmtree(folder)
                 removed.append(folder)

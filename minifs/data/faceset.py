@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minifs import UserError
-from minifs.files import user_path, whole
+from minifs.files import user_path, whole, write_file
 from minifs.geometry import Faces, align, compose, crop_side, invert, to_tensor, to_uint8, transform, warp
 
 FORMAT = 1
@@ -43,6 +43,11 @@ class FaceSet:
     @property
     def person(self) -> Tensor:
         return torch.tensor(self.arrays["person"])
+
+    def annotate(self, **info: Any) -> None:
+        """Change entries of `info`, here and on disk."""
+        self.info, path = self.info | info, self.folder / "faceset.json"
+        write_file(path, json.dumps(json.loads(path.read_bytes()) | {"info": self.info}, indent=1).encode())
 
     def stored(self, index: Tensor) -> Faces:
         """The pictures as they are kept, margin and all."""

@@ -66,15 +66,23 @@ class Album:
         chosen: dict[str, list[int]] = {}
         for person, names in groupby(sorted(self.tracks, key=self.whose), self.whose):
             album = {name: self.tracks[name] for name in names}
-            if choice or len(album) == 1:
-                for name, tracks in album.items():
-                    with skipping(skipped) if self.is_folder else nullcontext():
-                        chosen[name] = list(choice.roles(tracks, everyone=False))
-                continue
-            with skipping(skipped) if person else nullcontext():
-                chosen |= cast.owner(album, self.path / person)
-                for name in (name for name in album if name not in chosen):
-                    skip(skipped, f"{self.files[name]} does not seem to show the person who is in most other files.")
+            named, missed = {}, list[str]()
+            for name, tracks in album.items() if choice or len(album) == 1 else ():
+                try:
+                    named[name] = list(choice.roles(tracks, everyone=False))
+                except BadFile as error:
+                    if not self.is_folder:
+                        raise
+                    missed.append(str(error))
+            if len(album) > 1 and (not choice or (named and len(choice.people) == 1)):
+                with skipping(skipped) if person else nullcontext():
+                    named = cast.owner(album, self.path / person, named)
+                    missed = [
+                        f"{self.files[n]} does not seem to show the same person." for n in album if n not in named
+                    ]
+            chosen |= named
+            for message in missed:
+                skip(skipped, message)
         if not chosen:
             raise BadFile(f"No file in {self.path} could be used. The first: {skipped[0]}")
         return {name: chosen[name] for name in self.files if name in chosen}
@@ -87,6 +95,8 @@ class Album:
             faces = FaceSet(folder)
             for message in faces.info["skipped"]:
                 say_skipped(message)
+            if not (sources := self.sources(faces.info["files"])).keys() <= faces.info["sources"].keys():
+                faces.annotate(sources=faces.info["sources"] | sources)  # it has moved, and `forget` must know
             return faces
         with naming(folder.parent, "write to the cache"):  # before the slow search
             folder.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -106,11 +116,14 @@ class Album:
         info: dict[str, Any] = {
             "files": {name: sum(len(track.frames) for track in tracks) for name, tracks in used.items()},
             "skipped": self.unread + skipped,
-            "sources": {str(self.files[name].resolve()): self.digests[name] for name in used},
+            "sources": self.sources(used),
             "fingerprint": _content(self.digests.values()) + (f"-{_hash(json.dumps(unusual))}" if unusual else ""),
             "whom": self.describe(used, choice),
         }
         return FaceSet.write(folder, batches(), private=True, **info)
+
+    def sources(self, names: Iterable[str]) -> dict[str, str | None]:
+        return {str(self.files[name].resolve()): self.digests[name] for name in names}
 
     def describe(self, used: Mapping[str, list[Track]], choice: Choice) -> str:
         people = len(set(map(self.whose, used)))

@@ -5,6 +5,7 @@ A choice is made from the whole file, before any face is swapped or learnt from.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 DOMINATES = 3.0  # times anyone else's area on screen, summed over the frames
 IN_COMPANY, LEAD = 0.55, 0.2  # this lower match will do if it leads those of at least four others by so much
 ARCFACE_SAME_PERSON = 0.5  # the least cosine, where an outside recogniser was asked for
-ALBUM_SAME_PERSON = 0.5  # the least match, allowing for pose, among files that the user gave as one person's
 Paths = str | Path | Sequence[str | Path] | None
 CHOOSE = "Choose with --track NUMBER, or with --person PHOTO."
 
@@ -144,31 +144,50 @@ def by_likeness(tracks: Sequence[Track], people: Sequence[Track], experts: Exper
     return roles, scores
 
 
-def owner(album: Mapping[str, Sequence[Track]], path: str | Path) -> dict[str, list[int]]:
-    """In each file of a folder of one person, that person's tracks: they are in twice as many files as anyone else."""
-    tracks = [track for tracks in album.values() for track in tracks]
-    names = [name for name, tracks in album.items() for _ in tracks]
-    file = torch.tensor([n for n, tracks in enumerate(album.values()) for _ in tracks])
+def owner(
+    album: Mapping[str, Sequence[Track]], path: str | Path, known: Mapping[str, Sequence[int]] | None = None
+) -> dict[str, list[int]]:
+    """In each file of a folder, the tracks of one person: the one who has the `known` tracks, or else its owner.
+
+    The owner is in twice as many files as anyone else, and in as many frames.
+    """
+    names, tracks = zip(*((name, track) for name, tracks in album.items() for track in tracks), strict=True)
     embeddings, poses = (torch.stack([getattr(track, name) for track in tracks]) for name in ("embedding", "pose"))
+    turns, everyone = poses[:, 0].abs(), torch.arange(len(tracks))  # left and right are alike to the recognisers
 
-    def most_seen(free: Tensor) -> Tensor:
-        """Of the free tracks, those of the person in the most files: in each, the best match with the others."""
+    def grown(group: Tensor, free: Tensor) -> dict[str, list[Track]]:
+        """The free tracks that match the group's mean, as it takes them in. A new angle may match a little less."""
+        for _ in range(3):
+            scores = recognise.match(F.normalize(embeddings[group].mean(0, keepdim=True)), embeddings[free])[0]
+            allowance = (0.3 * (turns[free] - turns[group].mean()).abs()).clamp(max=0.1)
+            order = scores.argsort(descending=True)
+            group = free[order][((scores + allowance > SAME_PERSON) | torch.isin(free, group))[order]]
+        found = defaultdict[str, list[Track]](list)
+        for n in group.tolist():
+            found[names[n]] += [] if any(map(tracks[n].meets, found[names[n]])) else [tracks[n]]
+        return found
+
+    def most_seen(free: Tensor) -> dict[str, list[Track]]:
         seeds = free[torch.linspace(0, len(free) - 1, min(len(free), 256)).long()]
-        scores = recognise.match(embeddings[seeds], embeddings[free])
-        alike = scores + recognise.turned(poses[seeds, None], poses[free]) > ALBUM_SAME_PERSON
-        group = free[alike[alike.sum(1).argmax()]]
-        scores = recognise.match(F.normalize(embeddings[group].mean(0, keepdim=True)), embeddings[free])[0]
-        best = torch.full((len(album),), -1.0).scatter_reduce(0, file[free], scores, "amax")
-        return free[(scores == best[file[free]]) & (torch.isin(free, group) | (scores > SAME_PERSON))]
+        links = (recognise.match(embeddings[seeds], embeddings[free]) > SAME_PERSON).sum(1)
+        return grown(seeds[links.argmax()][None], free)
 
-    everyone = torch.arange(len(tracks))
-    first = most_seen(everyone)
-    rest = everyone[~torch.isin(everyone, first)]
-    if len(rest) and len(first) < 2 * len(second := most_seen(rest)):
-        seen = (f"one in {len(s)} files, such as track {tracks[s[0]].number} of {names[s[0]]}" for s in (first, second))
-        advice = "Choose with --person PHOTO, or take the first face of every file with --track 0."
-        raise BadFile(f"{path} seems to show several people, and none clearly dominates: {'; '.join(seen)}. {advice}")
-    return {names[n]: [tracks[n].number] for n in first.tolist()}
+    if known:
+        first = grown(
+            everyone[[t.number in known.get(name, ()) for name, t in zip(names, tracks, strict=True)]], everyone
+        )
+    else:
+        first = most_seen(everyone)
+        if len(rest := everyone[[t not in first.get(name, ()) for name, t in zip(names, tracks, strict=True)]]):
+            both = first, most_seen(rest)
+            frames = [sum(len(track.frames) for tracks in one.values() for track in tracks) for one in both]
+            if len(first) < 2 * len(both[1]) or frames[0] < frames[1]:
+                seen = (f"one in {len(one)} files, such as {min(one)} ({one[min(one)][0]})" for one in both)
+                raise BadFile(
+                    f"{path} seems to show several people, and none clearly dominates: {'; '.join(seen)}. "
+                    "Choose with --person PHOTO, or take the first face of every file with --track 0."
+                )
+    return {name: sorted(track.number for track in tracks) for name, tracks in first.items()}
 
 
 def crops(tracks: Sequence[Track], size: int, margin: float = 1.0) -> Iterator[Faces]:

@@ -38,7 +38,9 @@ class Edges(NamedTuple):
     @classmethod
     def of(cls, patch: np.ndarray) -> "Edges":
         grey = patch.astype(np.float32)
-        plain, relative = (cv2.GaussianBlur(x, (0, 0), 0.7) - cv2.GaussianBlur(x, (0, 0), 2) for x in (grey, np.log(grey + 8)))
+        plain, relative = (
+            cv2.GaussianBlur(x, (0, 0), 0.7) - cv2.GaussianBlur(x, (0, 0), 2) for x in (grey, np.log(grey + 8))
+        )
         pattern = (relative / np.sqrt(cv2.GaussianBlur(relative**2, (0, 0), 4) + 1e-4))[OUT < 1]
         return cls(pattern / (np.linalg.norm(pattern) + 1e-6), float(np.mean(plain[(OUT > 0.55) & (OUT < 1.1)] ** 2)))
 

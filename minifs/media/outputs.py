@@ -6,6 +6,7 @@ files also gets a hidden manifest of their hashes. A file that the user has sinc
 
 import itertools
 import json
+import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -48,7 +49,7 @@ def output_folder(
     """
     path, inputs, names = user_path(path), list(inputs), [Path(name).as_posix() for name in names]
     with naming(path, "write"):
-        check_output(path, inputs, overwrite)
+        check_output(path, inputs, overwrite=True)
         manifest = _read_manifest(path)
         hashes = {name: entry["sha256"] for name, entry in manifest.items()}
         for name in names:
@@ -77,7 +78,7 @@ def output_folder(
 
 def check_output(path: Path, inputs: Iterable[str | Path], overwrite: bool = False, known: str | None = None) -> None:
     """Refuse an output that is an input under any name, a file in an input folder, or someone else's file."""
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110, since pathlib raises on an impossible name
         return
     for given in map(user_path, inputs):
         inside = path.is_file() and given.resolve() in path.resolve().parents
