@@ -34,6 +34,8 @@ from minifs.media.marks import caption
 from minifs.media.outputs import check_output, output_file, output_folder, output_names
 from minifs.media.video import Frame, Video, is_video, rewrite_video, video_format
 
+NO_SOURCE = "This model needs a picture of the person whose face it is to give: add --source IMAGE."
+
 
 class Swapper(Protocol):
     """What every method offers. Faces may come on any device: a swapper moves them to its own."""
@@ -163,7 +165,7 @@ def swap_file(
     if len(sources) > 1 and len(sources) != len(choice):
         raise UserError(f"With {len(sources)} sources, choose as many tracks or people, in the same order.")
     if getattr(swapper, "one_shot", False) and not sources:
-        raise UserError("This model needs a picture of the person whose face it is to give: add --source IMAGE.")
+        raise UserError(NO_SOURCE)
     if source_tracks and len(source_tracks) != len(sources):
         raise UserError("Give one --source-track for each --source, in the same order.")
     report = Report(str(out), matches=choice.matches)

@@ -141,6 +141,13 @@ def test_forgetting_footage_removes_every_set_of_it_and_no_other(experts, fate):
     assert list(other.parent.iterdir()) == [other] and answer("forget other") == {"removed": [str(other)]}
 
 
+def test_footage_that_moved_and_was_used_again_is_forgotten_by_its_new_place(experts):
+    folder = footage_set("album", 32, experts).folder
+    assert footage_set(Path("album").rename("moved"), 32, experts).folder == folder
+    Path("moved/a.png").unlink()
+    assert forget("moved") == [folder]
+
+
 @pytest.mark.parametrize("name", ["images.bin", "landmarks.bin"])
 def test_a_zero_filled_cache_is_named(experts, name):
     file = footage_set("a.mp4", 32, experts).folder / name

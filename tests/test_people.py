@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from commands import answer, minifs, refusal
 
+from minifs import UserError
 from minifs.avatars import Scene, portraits
 from minifs.data import london
 from minifs.data.faceset import FaceSet
 from minifs.experts import Experts
-from minifs.faces.cast import by_likeness
+from minifs.faces.cast import by_likeness, owner
 from minifs.faces.find import find_faces
 from minifs.faces.track import Track, find_tracks, tracks_of
 from minifs.geometry import to_uint8
@@ -50,6 +51,49 @@ def assert_parted(frames, shares):
 @pytest.mark.parametrize("pair", [(MAN, WOMAN), (ALIKE_MAN, ALIKE_WOMAN)])
 def test_a_track_does_not_pass_between_talkers(real_data, pair, kind, length):
     assert_parted(*transition(*(talker(real_data, name, length + 12) for name in pair), kind, length))
+
+
+def swaying(image, count, phase):
+    turns = [cv2.getRotationMatrix2D((128, 200), 3 * np.sin(n / 7 + phase), 1) for n in range(count)]
+    moves = [turn + [[0, 0, 8 * np.sin(n / 5 + 2 * phase)], [0, 0, 0]] for n, turn in enumerate(turns)]
+    small = cv2.resize(image, (256, 256), interpolation=cv2.INTER_AREA)
+    return [cv2.warpAffine(small, move, (256, 256), borderMode=cv2.BORDER_REPLICATE) for move in moves]
+
+
+@pytest.mark.parametrize("pair", [("024", "131"), ("005", "067")])
+def test_a_track_does_not_pass_between_lookalikes_who_move(real_data, pair):
+    photos = [read_image(real_data / "london" / who / "neutral_front.jpg") for who in pair]
+    assert_parted(*transition(swaying(photos[0], 24, 0), swaying(photos[1], 24, 2), "dissolve", 12))
+
+
+def test_someone_who_dissolves_in_and_out_again_is_not_in_the_other_s_track(real_data):
+    shares = np.interp(np.arange(40), [10, 16, 22, 28], [0, 1, 1, 0])
+    sides = zip(talker(real_data, ALIKE_WOMAN, 40), talker(real_data, ALIKE_MAN, 40), shares, strict=True)
+    her = tracks_of([cv2.addWeighted(a, 1 - t, b, t, 0) for a, b, t in sides], Experts())[0]
+    assert shares[her.frames].max() < 0.55 and her.frames[-1] == 39
+
+
+@pytest.mark.parametrize("change", ["fade", "lamp"])
+def test_a_change_of_light_does_not_split_a_person(real_data, change):
+    lamp = np.clip(np.linspace(-1.6, 2.8, 360), 0.15, 1.2)[:, None] * [1.1, 0.9, 0.7]
+    gains = [min(n / 25, 1) if change == "fade" else lamp if n > 25 else 1 for n in range(50)]
+    frames = [
+        (f * gain).clip(0, 255).astype(np.uint8) for f, gain in zip(talker(real_data, MAN, 50), gains, strict=True)
+    ]
+    (one,) = tracks_of(frames, Experts())
+    assert len(one.frames) >= 47
+
+
+def test_a_folder_s_owner_is_known_from_every_side_and_a_stranger_is_left_out(real_data):
+    ann, bob = (
+        {file: find_tracks(file, Experts()) for file in sorted((real_data / "london" / who).glob("*.jpg"))}
+        for who in ("003", "011")
+    )
+    for file, stranger in bob.items():
+        assert set(owner(ann | {file: stranger}, "album")) == set(ann)
+    with pytest.raises(UserError, match="several people"):
+        owner(ann | bob, "album")
+    assert set(owner(ann | bob, "album", {min(bob): [0]})) == set(bob)
 
 
 @pytest.mark.parametrize(("yaw", "length"), [(0, 100), (30, 12)])
@@ -156,6 +200,13 @@ def test_a_friend_nearer_the_camera_is_not_learnt_from_someone_s_photos(here):
     for n in range(4, 7):
         write_image(f"album/{n}.png", picture(6, place=n), synthetic=False)
     assert "several people" in refusal("train liae --preset smoke --out run2 --source album --target stranger.png")
+
+
+def test_two_photos_of_a_friend_do_not_outvote_a_clip(here):
+    write_video("album/clip.mp4", [picture(36)] * 10, synthetic=False)
+    for n in range(2):
+        write_image(f"album/{n}.png", picture(6, place=n), synthetic=False)
+    assert "several people" in refusal("train liae --preset smoke --out run --source album --target stranger.png")
 
 
 def test_all_of_84_faces_are_found():

@@ -13,7 +13,7 @@ from minifs.evaluation.pipeline import check_occluders, check_smoothing
 from minifs.experts import Experts
 from minifs.faces.cast import by_likeness
 from minifs.faces.masks import narrower_px, outline_mask
-from minifs.faces.track import track
+from minifs.faces.track import tracks_of, with_faces
 from minifs.geometry import JAW, PARTS, Faces, hull_distance, to_uint8
 from minifs.media.images import read_image, write_image
 from minifs.methods import load_swapper
@@ -60,9 +60,12 @@ def test_of_two_people_who_cross_only_the_chosen_one_is_swapped():
         frames.append(np.full((192, 442, 3), 120, np.uint8))
         for (image, shown), x in ((behind, shift), (before, 250 - shift)):
             frames[-1][:, x : x + 192][shown] = image[shown]
-    reference, source = (render([Scene(person, (5, 10), (0, 12, 0), place=4)], 64)[0] for person in (20, 26))
-    casts = by_likeness(track(frames, experts), reference, experts)
-    chosen = [(frame, {role: faces[number] for role, number in cast.items()}) for (frame, faces), cast in casts]
+    source = render([Scene(26, (5, 10), (0, 12, 0), place=4)], 64)[0]
+    photo = to_uint8(portraits([Scene(20, (5, 10), (0, 12, 0), place=4)], 160)[0].images)
+    tracks = tracks_of(frames, experts)
+    roles, _ = by_likeness(tracks, tracks_of(photo, experts), experts)
+    tracked = with_faces(frames, [tracks[number] for number in roles])
+    chosen = [(frame, dict(enumerate(faces.values()))) for frame, faces in tracked]
     swaps = swap_frames(swapper, chosen, [swapper.encode(source)], experts)
     for shift, frame, swap, (_, faces) in zip(shifts, frames, swaps, chosen, strict=True):
         columns = (swap != frame).any((0, 2)).nonzero()[0]

@@ -233,7 +233,7 @@ def test_colours_away_from_the_face_and_their_tags_are_kept(face, space, full, c
     np.testing.assert_allclose(*patches, atol=3)
 
 
-@pytest.mark.parametrize("choice", ["", "--person clean.png"])
+@pytest.mark.parametrize("choice", ["--track 0", "--person clean.png"])
 def test_the_swap_stays_on_its_person_through_a_crossing_and_a_cut(heads, choice):
     def frame(grey, *places):
         image = np.full((192, 432, 3), grey, np.uint8)

@@ -27,7 +27,7 @@ def forget(path: str | Path) -> list[Path]:
     Footage is known by its content, wherever it has moved, and by where it was, so it may have been deleted.
     """
     path, removed = user_path(path).resolve(), []
-    files = list_media(path, required=False) if path.exists() else []
+    files = list_media(path, required=False) if os.path.isdir(path) or os.path.isfile(path) else []
     digests = {digest(file) for file in files if os.access(file, os.R_OK)}
     for folder in sorted(cache_folder().glob("footage-*")):
         with naming(folder, "remove"):

@@ -42,7 +42,7 @@ class Album:
     one_person: bool  # or else each subfolder is a person, and so is each file that lies outside them
 
     def __post_init__(self) -> None:
-        self.is_folder, self.unread = self.path.is_dir(), list[str]()
+        self.is_folder, self.unread = os.path.isdir(self.path), list[str]()
         self.files = {
             f.relative_to(self.path).as_posix() if self.is_folder else f.name: f for f in list_media(self.path)
         }

@@ -65,9 +65,11 @@ def read_pairs(path: Path) -> list[Row]:
         row = dict(zip(header, (cell.replace("\\", "/") for cell in cells), strict=False))
         if any(row.values()):
             for name in columns:
-                if not row.get(name) or not os.path.isfile(path.parent / row[name]):
+                if not row.get(name) or not os.path.isfile(path.parent / user_path(row[name])):
                     raise UserError(f"{path}, line {line}: the {name} {row.get(name, '')[:200]!r} is not a file.")
-            rows.append(Row(line, {name: path.parent / row[name] for name in columns}, row.get("source_person", "")))
+            rows.append(
+                Row(line, {name: path.parent / user_path(row[name]) for name in columns}, row.get("source_person", ""))
+            )
     if not rows:
         raise UserError(f"{path} lists no pairs.")
     return rows

@@ -182,35 +182,35 @@ def batches(tracked: Iterable[Tracked], most: int = 16, pixels: int = 40_000_000
         yield batch
 
 
-def face_batches(path: str | Path, experts: Experts) -> Iterator[tuple[int, list[tuple[int, int, np.ndarray, Tensor]]]]:
-    """How many frames have been read, and (frame number, track, frame, landmarks) of each face in the latest few."""
+def face_batches(path: str | Path, experts: Experts) -> Iterator[tuple[list[int], list[int], list[np.ndarray], Tensor]]:
+    """Every face of a file, a few at a time: their frames' numbers, their tracks, their frames and their landmarks."""
     count = 0
     for batch in batches(track_file(path, experts)):
-        numbered = enumerate(batch, count)
+        seen = [(n, k, frame, points) for n, (frame, faces) in enumerate(batch, count) for k, points in faces.items()]
         count += len(batch)
-        yield count, [(n, number, frame, points) for n, (frame, faces) in numbered for number, points in faces.items()]
+        if seen:
+            numbers, tracks, frames, landmarks = zip(*seen, strict=True)
+            yield list(numbers), list(tracks), list(frames), torch.stack(landmarks)
 
 
 @torch.no_grad()
 def list_faces(path: str | Path, experts: Experts) -> list[dict[str, Any]]:
     """A row for each face in each frame: its place, in pixels of the upright picture, and its gaze."""
     rows = []
-    for _, seen in face_batches(path, experts):
-        if seen:
-            frames, landmarks = [frame for *_, frame, _ in seen], torch.stack([points for *_, points in seen])
-            crops = Faces.cut(frames, landmarks, 128)
-            judged = experts.judge(crops.images)
-            gaze, head = (turn_gaze(a.float().cpu(), crops.matrices) for a in (judged.gaze_deg, judged.head_deg))
-            limits = torch.tensor(frames[0].shape[1::-1] * 2)
-            columns = {
-                "box": torch.cat([landmarks.amin(1), landmarks.amax(1)], 1).clamp(min=0).minimum(limits),
-                "keypoints": landmarks[:, KEYPOINTS],
-                "gaze_pitch_deg": gaze[:, 0],
-                "gaze_yaw_deg": gaze[:, 1],
-                "head_pitch_deg": head[:, 0],
-                "head_yaw_deg": head[:, 1],
-            }
-            for k, (frame, number, *_) in enumerate(seen):
-                values = {name: column[k].double().round(decimals=2).tolist() for name, column in columns.items()}
-                rows.append({"frame": frame, "track": number, **values})
+    for numbers, tracks, frames, landmarks in face_batches(path, experts):
+        crops = Faces.cut(frames, landmarks, 128)
+        judged = experts.judge(crops.images)
+        gaze, head = (turn_gaze(a.float().cpu(), crops.matrices) for a in (judged.gaze_deg, judged.head_deg))
+        limits = torch.tensor(frames[0].shape[1::-1] * 2)
+        columns = {
+            "box": torch.cat([landmarks.amin(1), landmarks.amax(1)], 1).clamp(min=0).minimum(limits),
+            "keypoints": landmarks[:, KEYPOINTS],
+            "gaze_pitch_deg": gaze[:, 0],
+            "gaze_yaw_deg": gaze[:, 1],
+            "head_pitch_deg": head[:, 0],
+            "head_yaw_deg": head[:, 1],
+        }
+        for k, (frame, number) in enumerate(zip(numbers, tracks, strict=True)):
+            values = {name: column[k].double().round(decimals=2).tolist() for name, column in columns.items()}
+            rows.append({"frame": frame, "track": number, **values})
     return rows

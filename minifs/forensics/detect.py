@@ -44,15 +44,12 @@ NO_SIGN, CANNOT_TELL, SWAP = VERDICTS
 def read_file(path: str | Path, experts: Experts, scorer: ImageScorer) -> pd.DataFrame:
     """A row for each face in each frame."""
     rows = []
-    for _, seen in face_batches(path, experts):
-        if not seen:
-            continue
-        frames, tracks, images, landmarks = zip(*seen, strict=True)
-        faces = Faces.cut(list(images), torch.stack(landmarks), SIZE)
-        x, y = (torch.stack(landmarks).mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
+    for frames, tracks, images, landmarks in face_batches(path, experts):
+        faces = Faces.cut(images, landmarks, SIZE)
+        x, y = (landmarks.mean(1) / torch.tensor(images[0].shape[1::-1])).T.numpy()
         place = pd.DataFrame({"frame": frames, "track": tracks, "x": x, "y": y})
         place["log_odds"] = scorer(faces.images).numpy()
-        measures = [read_detail(list(images), torch.stack(landmarks)), read_faces(faces, experts)]
+        measures = [read_detail(images, landmarks), read_faces(faces, experts)]
         # As plain numbers: small arrays that stay would splinter the heap, and memory would grow with the clip.
         rows += place.join(measures).to_dict("records")
     return pd.DataFrame(rows)

@@ -7,12 +7,12 @@ from minifs import UserError
 from minifs.experts import Experts
 from minifs.geometry import Faces
 from minifs.runs import Run
-from minifs.swap import Swapper
+from minifs.swap import NO_SOURCE, Swapper
 
 
 def one_source(source: Faces | None) -> Faces:
     if source is None:
-        raise UserError("This model needs a picture of the person whose face it is to give: add --source IMAGE.")
+        raise UserError(NO_SOURCE)
     return source[:1]
 
 

@@ -40,8 +40,8 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     settings = dict(cell.settings)
     trial = unseen(count := settings.pop("test_pairs"), settings["size"])
     if cell.condition in CONTROLS:
-        return grade(trial, trial.controls()[cell.condition])
+        return grade(trial, trial.controls()[cell.condition], folder)
     swapper = amazingft.AmazingFTSwapper(amazingft.train(folder, **amazingft.AmazingFTSettings.FORMERLY | settings))
     error = check_attention(swapper, count // 4)["attention"].mean()
     attention = pd.DataFrame([{"judge": "truth", "metric": "attention_error_percent", "value": error}])
-    return pd.concat([grade(trial, trial.swap(swapper)), attention])
+    return pd.concat([grade(trial, trial.swap(swapper), folder), attention])

@@ -61,7 +61,9 @@ def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFra
     settings = dict(cell.settings)
     trial = unseen(settings.pop("test_pairs"), settings["size"])
     if cell.condition in CONTROLS:
-        return grade(trial, trial.controls()[cell.condition])
+        return grade(trial, trial.controls()[cell.condition], folder)
     if earlier:
         settings["teacher" if settings["teacher"] else "init"] = str(earlier)
-    return grade(trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings))))
+    return grade(
+        trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings))), folder
+    )

@@ -15,6 +15,7 @@ from minifs.evaluation import Trial, summarise, unseen_pairs
 from minifs.evaluation.measure import CONTROLS, NO_SWAP, SWAP, TRUE_SWAP
 from minifs.experts import Experts
 from minifs.papers.pairs import PairSettings
+from minifs.studies.records import keep_strip
 from minifs.studies.runner import Cell
 from minifs.viz import save_figure
 from minifs.viz.comparisons import dot_plot
@@ -48,8 +49,9 @@ def unseen(count: int, size: int, batch: int = 0) -> Trial:
     return Trial.of(unseen_pairs(count * (batch + 1))[-count:], size=size)
 
 
-def grade(trial: Trial, images: Tensor) -> pd.DataFrame:
-    """The mean of every metric, and FID and KID against the targets."""
+def grade(trial: Trial, images: Tensor, folder: Path) -> pd.DataFrame:
+    """The mean of every metric, and FID and KID against the targets. The cell keeps a strip of the images."""
+    keep_strip(folder, images)
     distances = trial.distances({SWAP: images, NO_SWAP: trial.target.images})
     rows = pd.concat([summarise(trial.measure({SWAP: images})), distances[distances["condition"] == SWAP]])
     return rows[["judge", "metric", "value"]]

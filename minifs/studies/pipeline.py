@@ -75,9 +75,9 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     swapper, name, count = ghost.GHOSTSwapper(), cell.condition, cell.settings["test_pairs"]
     trial = unseen(count, swapper.size, cell.seed)
     if name in CONTROLS:
-        return grade(trial, trial.controls()[name])
+        return grade(trial, trial.controls()[name], folder)
     if name in OTHERS or "model" in cell.settings:
-        return grade(trial, trial.swap(WarpSwapper(swapper.size) if name == "warp" else load_swapper(name)))
+        return grade(trial, trial.swap(WarpSwapper(swapper.size) if name == "warp" else load_swapper(name)), folder)
     if name == "smoothing":
         paths = check_smoothing(trial.sources[0], seconds=min(count / 10, 5))
         ratio = paths.loc["smoothed", "jitter_percent"] / paths.loc["raw", "jitter_percent"]
@@ -88,10 +88,10 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
         images = F.adaptive_avg_pool2d(large, swapper.size)
         psnr = check_restorer(restored, trial.sources)
         gains = psnr.assign(gain=psnr["restorer"] - psnr["bicubic"]).add_suffix("_db")
-        return pd.concat([grade(trial, images), rows(gains)])
+        return pd.concat([grade(trial, images, folder), rows(gains)])
     if name.startswith("source"):
-        return grade(trial, trial.swap(Shrunk(swapper, int(name[-2]), swapper.size)))
-    return grade(trial, trial.swap(swapper, adaptive=name == "adaptive"))
+        return grade(trial, trial.swap(Shrunk(swapper, int(name[-2]), swapper.size)), folder)
+    return grade(trial, trial.swap(swapper, adaptive=name == "adaptive"), folder)
 
 
 def rows(table: pd.DataFrame) -> pd.DataFrame:
