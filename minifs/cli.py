@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+
+def _use_device(name: str | None) -> str | None:
+    """Through the environment, one choice reaches every network, in a study's workers too."""
+    if name:
+        os.environ["MINIFS_DEVICE"] = name
+    return name
+
+
+Device = Annotated[str | None, Option(callback=_use_device, help="auto, cpu, cuda or mps. Default: $MINIFS_DEVICE.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Folder = Annotated[Path, Option(help="The folder to write to.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that minifs did not write.")]
@@ -48,7 +57,9 @@ def _print(result: Any, text: str, as_json: bool) -> None:
 
 
 @app.command()
-def demo(out: Folder = Path("out/demo"), overwrite: Overwrite = False, as_json: Json = False) -> None:
+def demo(
+    out: Folder = Path("out/demo"), overwrite: Overwrite = False, device: Device = None, as_json: Json = False
+) -> None:
     """Swap the shipped pair of avatars, and score it against the truth."""
     from minifs.demo import demo
 
@@ -93,7 +104,12 @@ def pairs(
 
 @app.command()
 def faces(
-    file: Path, as_json: Json = False, kind: Kind = "builtin", root: Root = None, pack: Pack = "buffalo_l"
+    file: Path,
+    device: Device = None,
+    as_json: Json = False,
+    kind: Kind = "builtin",
+    root: Root = None,
+    pack: Pack = "buffalo_l",
 ) -> None:
     """List the faces in a picture or a video, with their gaze."""
     from minifs.faces.track import list_faces
@@ -116,6 +132,7 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     changes: Changes = None,
+    device: Device = None,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -133,6 +150,7 @@ def train(
     module = import_module(f"minifs.methods.{method}")
     settings: dict[str, Any] = assignments(changes or [])
     settings |= {name: value for name, value in {"steps": steps, "seed": seed}.items() if value is not None}
+    _use_device(device or settings.get("device"))
     choose(module.PRESETS, preset or "laptop", **settings)  # so that --set can name nothing but a setting
     footage, experts = (source, target) if method == "liae" else (data,), _experts(kind, root, pack, l2cs=l2cs, vgg=vgg)
     tracks = [[parse("--track", number, int) for number in text.split(",")] for text in track or []]
@@ -168,6 +186,7 @@ def swap(
     source_track: Annotated[list[int] | None, Option(help="Which face of each --source to use.")] = None,
     label: Annotated[bool, Option(help="Draw the visible caption. The metadata is always marked.")] = True,
     overwrite: Overwrite = False,
+    device: Device = None,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -208,6 +227,7 @@ def evaluate(
     pair: Annotated[str | None, Option(help="With --model: one pair of avatars, such as '6>36'.")] = None,
     inception: Annotated[bool, Option(help="With --pairs or --model: FID and KID by Inception v3.")] = False,
     overwrite: Overwrite = False,
+    device: Device = None,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,
@@ -255,6 +275,7 @@ def ablate(
     changes: Changes = None,
     workers: Annotated[int | None, Option(help="Cells at once. Default: one for each core.")] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Use Slurm, with submitit's settings.")] = None,
+    device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Run or resume a study, and write its table and figures."""
@@ -275,6 +296,7 @@ def detect(
     original: Annotated[Path | None, Option(help="The unaltered file: adds the forensics paper's measures.")] = None,
     out: Annotated[Path | None, Option(help="A folder for a table and a plot of each frame.")] = None,
     overwrite: Overwrite = False,
+    device: Device = None,
     as_json: Json = False,
     kind: Kind = "builtin",
     root: Root = None,

@@ -1,6 +1,8 @@
 """Where networks run, and in what precision and memory layout."""
 
+import os
 import platform
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,18 +12,54 @@ import torch
 from torch import Tensor, nn
 
 from minifs import UserError
+from minifs.files import say
+from minifs.settings import check_name
 
+KINDS = ("cuda", "mps", "cpu")
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def best_device(name: str = "auto") -> torch.device:
-    """CUDA, else Apple's MPS, else the CPU. A device that is asked for by name must be there."""
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    """The named device, else that of $MINIFS_DEVICE, else the first of CUDA, Apple's MPS and the CPU that works."""
     if name == "auto":
-        name = next(kind for kind in found if found[kind])
-    if not found.get(name):
-        raise UserError(f"PyTorch finds no {name} device on this machine. Set device=auto.")
+        name = os.environ.get("MINIFS_DEVICE") or "auto"
+    check_name("device", name, ["auto", *KINDS])
+    if name == "auto":
+        return _automatic()
+    if not _is_there(name):
+        raise UserError(f"PyTorch finds no {name} device on this machine. Set the device to auto.")
+    if fault := _fault(name):
+        raise UserError(f"Cannot use {name}: {fault}.")
     return torch.device(name)
+
+
+@cache
+def _automatic() -> torch.device:
+    """Chosen once. Where there is a GPU, it says whether it took it."""
+    for kind in filter(_is_there, KINDS[:-1]):
+        fault = _fault(kind)
+        say(f"Not using {kind}: {fault}." if fault else f"Using {kind}: {hardware(torch.device(kind))}.")
+        if not fault:
+            return torch.device(kind)
+    return torch.device("cpu")
+
+
+def _is_there(kind: str) -> bool:
+    return kind == "cpu" or (torch.cuda.is_available() if kind == "cuda" else torch.backends.mps.is_available())
+
+
+def _fault(kind: str) -> str:
+    """Why a device that is there cannot do the work, if it cannot."""
+    if kind == "mps" and torch.__version__ < "2.14":
+        return f"torch {torch.__version__} lacks operations that minifs needs there, which 2.14 has"
+    if kind == "cuda" and not torch.version.hip:
+        major, minor = torch.cuda.get_device_capability()
+        # A binary (sm_) serves later cards of its own major version, and PTX (compute_) all later cards.
+        for form, its_major, its_minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list())):
+            if (int(its_major), int(its_minor)) <= (major, minor) and (form == "compute" or int(its_major) == major):
+                return ""
+        return f"this build of torch has no kernels for compute capability {major}.{minor} (see pytorch.org)"
+    return ""
 
 
 @cache

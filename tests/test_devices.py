@@ -1,5 +1,6 @@
 import pytest
 import torch
+from commands import answer, refusal
 
 from minifs import UserError, devices
 
@@ -27,3 +28,39 @@ def test_mixed_computes_in_16_bits_and_answers_in_32():
 
     product, notes = devices.mixed(network, torch.eye(2), device=torch.device("cpu"), dtype=torch.bfloat16)
     assert (product.dtype, notes["type"]) == (torch.float32, torch.bfloat16)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setenv("MINIFS_DEVICE", "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a card")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a", "sm_100", "compute_120"])
+    monkeypatch.setattr(devices, "_automatic", devices._automatic.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("capability", "kind"), [((6, 1), "cpu"), ((7, 0), "cpu"), ((7, 5), "cuda"), ((8, 9), "cuda"), ((13, 0), "cuda")]
+)
+def test_a_card_without_kernels_is_passed_over_and_the_choice_is_told(gpu, monkeypatch, capsys, capability, kind):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    assert devices.best_device().type == kind
+    assert ("Using cuda: a card" if kind == "cuda" else "Not using cuda") in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("version", "kind"), [("2.9.1", "cpu"), ("2.13.0", "cpu"), ("2.14.1", "mps")])
+def test_mps_is_used_from_torch_2_14(gpu, monkeypatch, version, kind):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(version))
+    assert devices.best_device().type == kind
+
+
+def test_one_choice_keeps_a_whole_command_off_the_gpu(gpu, monkeypatch, tmp_path):
+    """The card is a mock, so any network that went to it would fail."""
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (8, 0))
+    answer(f"avatars --people 1 --each 1 --size 128 --out {tmp_path}")
+    face = tmp_path / "0" / "0.png"
+    line = f"swap {face} --model ghost --restorer restorer --source {face} --out {tmp_path / 'swap.png'}"
+    assert answer(f"{line} --device cpu")["swapped"] == 1
+    assert "Did you mean 'cuda'" in refusal(f"{line} --device cude")
