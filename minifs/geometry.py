@@ -5,7 +5,7 @@ they count pixels. In a crop they run from 0 to 1, whatever its size. A matrix i
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Self
 
 import cv2
@@ -70,6 +70,18 @@ class Faces:
         return cls(to_tensor(crops), transform(landmarks, invert(matrices)), matrices, person)
 
 
+@cache
+@torch.inference_mode(False)
+def constant(values: Tensor | tuple, device: torch.device) -> Tensor:
+    """A fixed tensor or tuple on the device, uploaded once. A GPU would wait for the host at each later upload."""
+    return torch.as_tensor(values).to(device)
+
+
+def pick(x: Tensor, places: tuple[int, ...], dim: int = 1) -> Tensor:
+    """`x[:, places]`, without an upload of the places."""
+    return x.index_select(dim, constant(places, x.device))
+
+
 def to_tensor(images: np.ndarray) -> Tensor:
     """uint8 (..., H, W, 3) to float (..., 3, H, W) in [0, 1]."""
     return torch.tensor(images).float().div_(255).movedim(-1, -3)
@@ -91,7 +103,8 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
 
 
 def invert(matrices: Tensor) -> Tensor:
-    linear = torch.linalg.inv(matrices[..., :2])
+    a, b, c, d = matrices[..., :2].flatten(-2).unbind(-1)  # in closed form, as `linalg.inv` waits for the device
+    linear = (torch.stack([d, -b, -c, a], -1) / (a * d - b * c)[..., None]).unflatten(-1, (2, 2))
     return torch.cat([linear, -linear @ matrices[..., 2:]], -1)
 
 
@@ -115,7 +128,7 @@ def similarity(start: Tensor, end: Tensor) -> Tensor:
 
 def align(landmarks: Tensor) -> Tensor:
     """The matrices from the aligned crop to wherever the landmarks (..., 70, 2) are."""
-    return similarity(TEMPLATE.to(landmarks), landmarks[..., ANCHORS, :])
+    return similarity(constant(TEMPLATE, landmarks.device).to(landmarks), pick(landmarks, tuple(ANCHORS), -2))
 
 
 def crop_side(matrices: Tensor) -> Tensor:

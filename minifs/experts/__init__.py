@@ -23,7 +23,7 @@ from torch import Tensor
 
 from minifs import UserError, devices
 from minifs.experts import builtin, insight, outside, scan
-from minifs.geometry import BROWS, transform
+from minifs.geometry import BROWS, constant, transform
 from minifs.models.experts import FeatureNet, GazeJudge, Landmarker, Outputs
 
 TEACHERS = ("detect", "landmarks", "gaze", "identity", "features", "parse")
@@ -86,7 +86,9 @@ class Experts:
     def _read(self, name: str, images: Tensor) -> Outputs:
         """Run a built-in network on the best device, a few crops at a time."""
         device = self._device_for(images)
-        parts = [builtin.read(builtin.shipped(name, device), part.to(device)) for part in images.split(32)]
+        if len(images) <= (most := 32 if device.type == "cpu" else 256) and device == images.device:
+            return builtin.read(builtin.shipped(name, device), images)
+        parts = [builtin.read(builtin.shipped(name, device), part.to(device)) for part in images.split(most)]
         return {key: torch.cat([part[key] for part in parts]).to(images.device) for key in parts[0]}
 
     def detect(self, frame: np.ndarray) -> Tensor:
@@ -98,7 +100,7 @@ class Experts:
     def landmarks(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The 70 points (N, 70, 2) in the crop, and heatmaps (N, 70, 24, 24) over `Landmarker.window`."""
         out = self._read("landmarks", images)
-        return transform(out["landmarks"], Landmarker.view().to(images.device)), out["heatmaps"]
+        return transform(out["landmarks"], constant(Landmarker.view(), images.device)), out["heatmaps"]
 
     @torch.no_grad()
     def locate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
@@ -139,7 +141,8 @@ class Experts:
     def judge(self, images: Tensor) -> Reading:
         """The judge's gaze, head pose and pupils."""
         out = self._read("gaze-judge", images)
-        return Reading(out["gaze_deg"], out["head_deg"], transform(out["pupils"], GazeJudge.view().to(images.device)))
+        pupils = transform(out["pupils"], constant(GazeJudge.view(), images.device))
+        return Reading(out["gaze_deg"], out["head_deg"], pupils)
 
     @torch.no_grad()
     def identity_judge(self, images: Tensor) -> Tensor:

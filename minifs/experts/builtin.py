@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from minifs import ASSETS, UserError, devices
-from minifs.geometry import crop_side, warp
+from minifs.geometry import constant, crop_side, warp
 from minifs.models.experts import NETWORKS, Expert, Outputs
 from minifs.runs import Run
 
@@ -40,12 +40,12 @@ def shipped(name: str, device: torch.device) -> Expert:
 
 
 def look(images: Tensor, view: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Cut a window from aligned crops of any size, differentiably and without aliasing."""
+    """Cut a fixed window from aligned crops of any size, differentiably and without aliasing."""
     with torch.autocast(images.device.type, enabled=False):
         needed = round(shape[1] / float(crop_side(view)))
         if images.shape[-1] > 1.4 * needed:
             images = F.interpolate(images.float(), needed, mode="bilinear", antialias=True)
-        return warp(images.float(), view, shape).contiguous(memory_format=torch.channels_last)
+        return warp(images.float(), constant(view, images.device), shape).contiguous(memory_format=torch.channels_last)
 
 
 def read(network: Expert, images: Tensor) -> Outputs:

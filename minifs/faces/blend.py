@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, crop_side, eye_mask, face_mask, soft_hull, to_opencv, to_uint8, transform
+from minifs.geometry import Faces, crop_side, eye_mask, face_mask, pick, soft_hull, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -106,7 +106,7 @@ def feather(masks: Tensor) -> Tensor:
 
 def bare_skin(landmarks: Tensor, size: int) -> Tensor:
     """The cheeks and the nose. A blink, dark brows or a beard on one of two faces would skew their colours."""
-    middle = soft_hull(landmarks[:, [1, 2, 14, 15, 33, 27]], size, 0.0, 1 / 32)
+    middle = soft_hull(pick(landmarks, (1, 2, 14, 15, 33, 27)), size, 0.0, 1 / 32)
     return middle * (1 - eye_mask(landmarks, size))
 
 

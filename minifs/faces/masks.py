@@ -12,7 +12,7 @@ from minifs.geometry import PARTS, feature_mask, hull_distance
 # eroded and blurred. Its four cases are joined by straight lines here, so that no mask jumps in a video.
 NARROWER_PX, ERODE_PX, BLUR_PX = [-4.5, 0, 4.5, 7.5], [-5, 5, 10, 15], [7, 5, 9, 12]
 LEFT_JAW, RIGHT_JAW = [2, 4, 6], [14, 12, 10]
-COVERS = [PARTS.index("hair"), PARTS.index("occluder")]
+COVERS = slice(PARTS.index("hair"), PARTS.index("occluder") + 1)
 
 
 def narrower_px(drawn: Tensor, target: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def veiled(target: Faces, veil: bool = True) -> Tensor:
     skin = bare_skin(landmarks, size) + 1e-6
     tone = (images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
     blur = F.interpolate(F.adaptive_avg_pool2d(images, 8), size, mode="bilinear")
-    beard = geometry.soft_hull(landmarks[:, [*range(1, 16), 30]], size, 0.04, 0.03)
+    beard = geometry.soft_hull(geometry.pick(landmarks, (*range(1, 16), 30)), size, 0.04, 0.03)
     kept = [geometry.soft_hull(landmarks[:, part], size, 0.012, 0.008) for part in (LEFT_EYE, RIGHT_EYE, INNER_LIPS)]
     return images.lerp(
         blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - torch.stack(kept).sum(0)).clamp(min=0)
@@ -135,7 +135,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 
     def eye_scores(self, images: Tensor) -> list[Tensor]:
         shape = self.settings.size // 4, self.settings.size * 5 // 8
-        return [self.fast(self.critics["eyes"], geometry.warp(images, EYE_BAND, shape))]
+        return [self.fast(self.critics["eyes"], geometry.warp(images, geometry.constant(EYE_BAND, self.device), shape))]
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
         s, losses = self.settings, super().generator_losses(batch)

@@ -5,6 +5,8 @@ takes RGB in [0, 1], and returns named outputs. A loss network ("teacher") gives
 An evaluation network ("judge") only computes metrics, and has another architecture.
 """
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -65,7 +67,7 @@ def in_fp32(layer: nn.Module, x: Tensor) -> Tensor:
 def symmetric(layer: nn.Module, features: Tensor) -> Tensor:
     """(pitch, yaw) pairs in degrees, from features of a face and of its mirror image. A mirror flips only yaw."""
     seen, mirrored = in_fp32(layer, features)
-    return 20 * (seen + mirrored * seen.new_tensor([1, -1]).repeat(seen.shape[1] // 2))
+    return 20 * torch.stack([(seen + mirrored)[:, ::2], (seen - mirrored)[:, 1::2]], -1).flatten(1)
 
 
 class Expert(nn.Module):
@@ -73,6 +75,8 @@ class Expert(nn.Module):
     shape = (64, 64)
 
     @classmethod
+    @cache
+    @torch.inference_mode(False)
     def view(cls) -> Tensor:
         """The matrix from the window to the aligned crop."""
         left, top, width, height = cls.window
@@ -169,8 +173,8 @@ class EyeExpert(Expert):
         views = standardise(F.avg_pool2d(images, 2)), standardise(images[..., self.rows, self.columns])
         face, eyes = (torch.cat([view.chunk(2, -1)[0], view.chunk(2, -1)[1].flip(-1)]) for view in views)
         fine = self.fine(eyes)  # (2N, C, 12, 20)
-        corner, extent = images.new_tensor([[self.columns.start, self.rows.start], eyes.shape[:1:-1]]) / 112
-        left, right = (corner + extent * soft_argmax(self.pupil(fine))[1]).chunk(2)
+        (height, width), (x, y) = eyes.shape[2:], soft_argmax(self.pupil(fine))[1].unbind(-1)
+        left, right = (torch.stack([self.columns.start + width * x, self.rows.start + height * y], -1) / 112).chunk(2)
         pupils = torch.cat([left, torch.cat([1 - right[..., :1], right[..., 1:]], -1)], 1)
         left, right = torch.cat([self.face(face), self.eye(fine)], 1).chunk(2)
         orders = torch.stack([torch.cat([left, right], 1), torch.cat([right, left], 1)])
