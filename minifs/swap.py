@@ -23,7 +23,7 @@ from minifs.devices import best_device, mixed
 from minifs.experts import Experts
 from minifs.faces.blend import blend_layers, paste
 from minifs.faces.cast import Choice, Paths, as_list, crops, dominant
-from minifs.faces.layers import checked_layers
+from minifs.faces.layers import check_ranges, checked_layers, value_ranges
 from minifs.faces.masks import outline_mask, uncovered_mask
 from minifs.faces.track import Track, Tracked, batches, find_tracks, with_faces
 from minifs.files import progress_bar, skip, skipping, user_path
@@ -38,7 +38,10 @@ NO_SOURCE = "This model needs a picture of the person whose face it is to give: 
 
 
 class Swapper(Protocol):
-    """What every method offers. Faces may come on any device: a swapper moves them to its own."""
+    """What every method offers. It is given faces as the caller has them, which for a file is on the CPU.
+
+    One that sets `any_device = True` is given its targets on the best device, and saves two transfers.
+    """
 
     size: int  # of the crops that it takes and gives
     one_shot: bool  # whether it takes a picture of the source, or has learnt one person
@@ -68,15 +71,23 @@ class NoSwap:
 def swap_layers(
     swapper: Swapper, target: Faces, code: Any, experts: Experts, adaptive: bool = True, occluders: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The swapper's faces and masks, ready to lay on the targets.
+    """The swapper's faces and masks, ready to lay on the targets. One upload and one download serve the batch.
 
     `adaptive` fits the mask to the generated face's shape, and `occluders` leaves alone what covers the target's.
     """
-    images, masks = checked_layers(swapper(target, code), target.images)
-    drawn, _ = experts.landmarks(target.images.lerp(images, masks))
-    outline = outline_mask(drawn, target.landmarks, swapper.size, adaptive)
-    uncovered = uncovered_mask(mixed(experts.parse, target.images, device=best_device())) if occluders else 1.0
-    return blend_layers(images, masks * outline, target, uncovered)
+    device = best_device()
+    faces = target.to(device)
+    output = swapper(faces if getattr(swapper, "any_device", False) else target, code)
+    images, masks = checked_layers(output, faces.images)
+    ranges, images, masks = value_ranges(images, masks), images.clamp(0, 1), masks.clamp(0, 1)
+    drawn, _ = experts.landmarks(faces.images.lerp(images, masks))
+    outline = outline_mask(drawn, faces.landmarks, swapper.size, adaptive)
+    uncovered = uncovered_mask(mixed(experts.parse, faces.images, device=device)) if occluders else 1.0
+    layers = torch.cat(blend_layers(images, masks * outline, faces, uncovered), 1)
+    parcel = torch.cat([ranges, layers.flatten()]).to(target.images.device)
+    check_ranges(parcel[:4])
+    layers = parcel[4:].view(layers.shape)
+    return layers[:, :3], layers[:, 3:]
 
 
 def swap_faces(

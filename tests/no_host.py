@@ -56,7 +56,7 @@ class NoHost(TorchFunctionMode):
             if result.device != args[0].device:
                 self.transfer("upload" if result.is_meta else "download", result)
             return result
-        if there:
+        if there and name != "_has_compatible_shallow_copy_type":  # `Module.to` asks that
             assert name not in READS | SIZED_BY_VALUES | CHECKED_ON_HOST, f"{name} waits for the device"
             assert all(tensor.is_meta or not tensor.ndim for tensor in tensors), f"{name} mixes devices"
             assert name != "copy_" or all(tensor.is_meta for tensor in tensors), "copy_ is a transfer"

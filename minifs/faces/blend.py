@@ -6,12 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs.geometry import Faces, crop_side, eye_mask, face_mask, pick, soft_hull, to_opencv, to_uint8, transform
+from minifs import geometry
+from minifs.geometry import Faces, constant, crop_side, pick, soft_hull, to_opencv, to_uint8, transform
 
 RGB_TO_XYZ = torch.tensor(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / torch.tensor([[0.95047], [1.0], [1.08883]])  # relative to the D65 white
 XYZ_TO_LAB = torch.tensor([[0.0, 116, 0], [500, -500, 0], [0, 200, -200]])
+LAB_TO_XYZ, XYZ_TO_RGB = XYZ_TO_LAB.inverse(), RGB_TO_XYZ.inverse()
 LUMA = torch.tensor([[0.299, 0.587, 0.114]])
 TONES = 9  # the knots of a tint's curve, from black to white
 FEATHER = 0.1  # the share of a crop over which a mask fades
@@ -19,7 +21,7 @@ KNEE = 6 / 29  # where Lab's cube root turns into a straight line
 
 
 def _mix(matrix: Tensor, images: Tensor) -> Tensor:
-    return torch.einsum("ij,njhw->nihw", matrix.to(images), images)
+    return torch.einsum("ij,njhw->nihw", constant(matrix, images.device).to(images), images)
 
 
 def rgb_to_lab(images: Tensor) -> Tensor:
@@ -31,9 +33,9 @@ def rgb_to_lab(images: Tensor) -> Tensor:
 
 
 def lab_to_rgb(lab: Tensor) -> Tensor:
-    root = _mix(XYZ_TO_LAB.inverse(), lab)
+    root = _mix(LAB_TO_XYZ, lab)
     xyz = torch.where(root + 4 / 29 > KNEE, (root + 4 / 29) ** 3, 3 * KNEE**2 * root)
-    linear = _mix(RGB_TO_XYZ.inverse(), xyz).clamp(0, 1)
+    linear = _mix(XYZ_TO_RGB, xyz).clamp(0, 1)
     curved = 1.055 * linear.clamp(min=0.0031308) ** (1 / 2.4) - 0.055
     return torch.where(linear > 0.0031308, curved, 12.92 * linear)
 
@@ -63,7 +65,7 @@ def match_monochrome(images: Tensor, target: Faces) -> Tensor:
     In a monochrome picture, chroma is a function of luma. That curve is fitted to the target's face by least
     squares. In colour, lips and eyes stray far from it.
     """
-    knots, box = torch.arange(TONES).to(images).view(-1, 1, 1), max(images.shape[-1] // 16, 1)
+    knots, box = torch.arange(TONES, device=images.device).view(-1, 1, 1), max(images.shape[-1] // 16, 1)
 
     def tones(luma: Tensor) -> Tensor:  # each pixel's weights for linear interpolation between the knots
         return (1 - ((TONES - 1) * luma - knots).abs()).clamp(min=0)
@@ -71,10 +73,10 @@ def match_monochrome(images: Tensor, target: Faces) -> Tensor:
     def blurred(maps: Tensor) -> Tensor:  # to (N, pixels, channels). Codecs keep only coarse chroma
         return F.avg_pool2d(F.avg_pool2d(maps, box, 1), box, max(box // 2, 1)).flatten(2).mT
 
-    luma, face = _mix(LUMA, target.images), face_mask(target.landmarks, images.shape[-1], 1 / 32)
+    luma, face = _mix(LUMA, target.images), geometry.face_mask(target.landmarks, images.shape[-1], 1 / 32)
     basis, chroma, luma, weights = map(blurred, (tones(luma), target.images - luma, luma, face))
     weights = weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
-    eye = torch.eye(TONES).to(images)
+    eye = torch.eye(TONES, dtype=images.dtype, device=images.device)
     prior = 1e-5 * (eye.diff() @ eye.diff().T + 0.01 * eye)  # tones that the face lacks take their neighbours' tint
     curve = torch.linalg.solve_ex(basis.mT @ (weights * basis) + prior, basis.mT @ (weights * chroma)).result
 
@@ -95,7 +97,7 @@ def feather(masks: Tensor) -> Tensor:
     """
     radius = max(round(FEATHER * masks.shape[-1] / 2), 2)
     taps = 2 * radius + 1
-    bell = torch.hann_window(taps, periodic=False).to(masks)  # its ends are zero
+    bell = torch.hann_window(taps, periodic=False, dtype=masks.dtype, device=masks.device)  # its ends are zero
     masks = F.pad(masks, [2 * radius] * 4)
     for shape in [(taps, 1), (1, taps)]:
         masks = -F.max_pool2d(-masks, shape, stride=1)
@@ -107,7 +109,7 @@ def feather(masks: Tensor) -> Tensor:
 def bare_skin(landmarks: Tensor, size: int) -> Tensor:
     """The cheeks and the nose. A blink, dark brows or a beard on one of two faces would skew their colours."""
     middle = soft_hull(pick(landmarks, (1, 2, 14, 15, 33, 27)), size, 0.0, 1 / 32)
-    return middle * (1 - eye_mask(landmarks, size))
+    return middle * (1 - geometry.eye_mask(landmarks, size))
 
 
 def blend_layers(

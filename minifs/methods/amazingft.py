@@ -106,7 +106,7 @@ def draw(network: AmazingFT, experts: Experts, target: Faces, source: Tensor) ->
 class AmazingFTSwapper:
     """A trained run as a Swapper. It needs the perceptual network that the run was trained with."""
 
-    one_shot = True
+    one_shot = any_device = True
 
     def __init__(self, run: str | Path | Run = "amazingft", experts: Experts | None = None) -> None:
         run = Run.open(run, "amazingft")
@@ -123,7 +123,7 @@ class AmazingFTSwapper:
         """The picture at each scale, and the correspondence matrix (N, target's place, source's place)."""
         inputs = self.network, self.experts, target.to(self.device), code
         pictures, matrix = devices.mixed(draw, *inputs, device=self.device)
-        return [picture.cpu() for picture in pictures], matrix.cpu()
+        return [picture.to(target.images.device) for picture in pictures], matrix.to(target.images.device)
 
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
         images = self.draw(target, code)[0][-1]

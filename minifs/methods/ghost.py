@@ -171,7 +171,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 class GHOSTSwapper:
     """A trained run as a Swapper. It needs the recogniser that the run was trained with."""
 
-    one_shot = True
+    one_shot = any_device = True
 
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
@@ -186,10 +186,10 @@ class GHOSTSwapper:
 
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
-        target = target.to(self.device)
+        home, target = target.images.device, target.to(self.device)
         inputs = veiled(target, self.veil), code.expand(len(target), -1)
-        images = devices.mixed(self.network, *inputs, device=self.device)
-        return composite(images, target, self.veil).cpu(), torch.ones_like(images[:, :1]).cpu()
+        images = composite(devices.mixed(self.network, *inputs, device=self.device), target, self.veil).to(home)
+        return images, torch.ones_like(images[:, :1])
 
 
 train = partial(train_on_people, GHOSTRecipe, PRESETS)

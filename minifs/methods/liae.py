@@ -203,7 +203,7 @@ class LIAERecipe(LIAEPaper):
 class LIAESwapper:
     """A trained run as a Swapper. It needs only the run's folder."""
 
-    one_shot = False
+    one_shot, any_device = False, True
 
     def __init__(self, run: str | Path | Run = "liae", experts: Experts | None = None) -> None:
         run, self.experts = Run.open(run, "liae"), experts or Experts()
@@ -225,7 +225,7 @@ class LIAESwapper:
         inputs = target.images.to(self.device)
         gaze = self.experts.gaze(inputs) if self.network.hint else None
         images, masks = devices.mixed(self.network.swap, inputs, gaze, device=self.device)
-        return images.cpu(), masks.cpu() * geometry.face_mask(target.landmarks.cpu(), self.size)
+        return images.to(target.images), masks.to(target.images) * geometry.face_mask(target.landmarks, self.size)
 
 
 def face_sets(

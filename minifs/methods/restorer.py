@@ -16,7 +16,7 @@ from minifs.data.augment import recompressed
 from minifs.data.faceset import FaceSet
 from minifs.data.jitter import random_jitter
 from minifs.experts import Experts
-from minifs.faces.layers import checked_layers
+from minifs.faces.layers import SLACK, checked_layers
 from minifs.geometry import Faces, to_tensor, to_uint8
 from minifs.losses.reconstruction import dssim
 from minifs.methods.shared import examples, train_on_people
@@ -123,7 +123,7 @@ class Restored:
         if settings.size < swapper.size:
             raise UserError(f"{run.folder} draws {settings.size} pixels, fewer than the swapper's {swapper.size}.")
         self.swapper, self.size, self.one_shot = swapper, settings.size, swapper.one_shot
-        self.device = devices.best_device()
+        self.device, self.any_device = devices.best_device(), getattr(swapper, "any_device", False)
         self.network = run.trained(settings.network(), self.device)
 
     def shrink(self, faces: Faces) -> Faces:
@@ -131,16 +131,18 @@ class Restored:
 
     @torch.no_grad()
     def restore(self, images: Tensor) -> Tensor:
-        images = F.interpolate(images.to(self.device), self.size, mode="bicubic").clamp(0, 1)
-        return devices.mixed(self.network, images, device=self.device).clamp(0, 1).cpu()
+        large = F.interpolate(images.to(self.device), self.size, mode="bicubic").clamp(0, 1)
+        return devices.mixed(self.network, large, device=self.device).clamp(0, 1).to(images.device)
 
     def encode(self, source: Faces | None) -> Any:
         return self.swapper.encode(source and self.shrink(source))
 
     def __call__(self, target: Faces, code: Any) -> tuple[Tensor, Tensor]:
         small = self.shrink(target)
-        images, masks = checked_layers(self.swapper(small, code), small.images)  # `restore` would clamp a wrong range
-        return self.restore(images), F.interpolate(masks, self.size, mode="bilinear")
+        images, masks = checked_layers(self.swapper(small, code), small.images)
+        sound = (images - 0.5).abs().amax() <= 0.5 + SLACK  # `restore` would clamp a wrong range, and so hide it
+        images = self.restore(images.clamp(0, 1)).where(sound, F.interpolate(images, self.size))
+        return images, F.interpolate(masks, self.size, mode="bilinear")
 
 
 train = partial(train_on_people, RestorerRecipe, PRESETS)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from minifs.devices import best_device
 from minifs.geometry import INNER_LIPS, Faces, face_mask, pixel_centres, sample, soft_hull
 from minifs.methods import one_source
 
@@ -20,16 +21,17 @@ def thin_plate(start: Tensor, end: Tensor, points: Tensor, stiffness: float = 1e
     count, rows = start.shape[1], basis(start)
     system = torch.cat([rows, F.pad(rows[..., count:].mT, (0, 3))], 1)
     system.diagonal(dim1=1, dim2=2)[:, :count] += stiffness
-    return basis(points.expand(len(start), -1, -1)) @ torch.linalg.solve(system, F.pad(end, (0, 0, 0, 3)))
+    return basis(points.expand(len(start), -1, -1)) @ torch.linalg.solve_ex(system, F.pad(end, (0, 0, 0, 3))).result
 
 
 @dataclass
 class WarpSwapper:
     size: int = 128
     one_shot: bool = True
+    any_device = True
 
     def encode(self, source: Faces | None) -> Faces:
-        return one_source(source)
+        return one_source(source).to(best_device())
 
     def __call__(self, target: Faces, code: Faces) -> tuple[Tensor, Tensor]:
         """A closed mouth cannot be stretched into an open one, so the inside of the target's is kept."""
