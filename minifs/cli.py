@@ -265,7 +265,10 @@ def evaluate(
 
 @app.command()
 def ablate(
-    study: Annotated[str, Argument(help="gaze, ghost, pipeline, amazingft, forensics or detector.")],
+    study: Annotated[
+        str,
+        Argument(help="gaze, pipeline, forensics, detector, or ghost or amazingft, alone or with -paper or -ladder."),
+    ],
     out: Annotated[Path, Option(help="The study's folder. The same command again resumes it.")],
     preset: Preset = "laptop",
     condition: Annotated[list[str] | None, Option(help="Run only this condition, and the controls.")] = None,

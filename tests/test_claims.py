@@ -60,7 +60,7 @@ def test_the_ledger_says_what_was_trained_and_how_well_it_swaps():
     ("name", "condition", "metric"),
     [
         ("ghost", "1-block", "identity_retrieval"),
-        ("amazingft", "paper-losses", "attention_error_percent"),
+        ("amazingft", "2-scales", "attention_error_percent"),
         ("pipeline", "source-9x", "identity_retrieval"),
         ("forensics", "reenactment", "entropy_change_bits"),
     ],

@@ -15,8 +15,6 @@ from minifs.methods import amazingft, ghost, liae
 from minifs.papers.amazingft import AmazingFTPaper, AmazingFTPaperSettings
 from minifs.papers.ghost import GHOSTPaper, GHOSTPaperSettings
 from minifs.papers.liae import CONDITIONS, LIAEPaper, LIAEPaperSettings
-from minifs.studies.amazingft import CONDITIONS as AMAZINGFT_STUDY
-from minifs.studies.ghost import FIRST_STAGE as GHOST_STUDY
 from minifs.training import Trainer
 
 SMALL = {"size": 32, "batch": 2, "device": "cpu", "precision": "fp32"}
@@ -134,17 +132,6 @@ def test_at_the_paper_preset_our_recipe_is_exactly_the_papers(faces, module, our
     for step in range(2):  # ours logs a zero for the eye losses before they count
         assert {"eyes": 0} | a.step(step) == {"eyes": 0} | b.step(step)
     assert same(a.recipe.state_dict(), b.recipe.state_dict())
-
-
-def test_the_studies_take_the_papers_losses_from_the_papers_settings():
-    for module, chosen, sizes in [
-        (ghost, GHOST_STUDY, {"widest", "second_stage"}),
-        (amazingft, AMAZINGFT_STUDY, {"grid", "tokens", "growth_steps"}),
-    ]:
-        trained, paper = asdict(replace(module.PRESETS["laptop"], **chosen["paper-losses"])), module.PRESETS["paper"]
-        schedule = {"steps", "batch", "rate", "warmup_steps", "decay_steps", "optimiser", "save_seconds"}
-        differing = {name for name, _ in trained.items() - asdict(paper).items()}
-        assert differing <= {"size", "width", "critic", "people", "each", *schedule, *sizes}
 
 
 def test_deepfacelab_mirrors_only_the_target_and_has_tight_eye_masks(faces):

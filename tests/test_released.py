@@ -78,6 +78,7 @@ def test_a_released_detector_scores_and_resumes(tmp_path):
 
 def test_a_released_study_keeps_its_cells(tmp_path):
     folder, study = shutil.copytree(RELEASED / "study", tmp_path / "study"), gaze.study("smoke", {})
-    assert list(study.plan(study.cells)) == json.loads((folder / "study.json").read_text())["cells"]
+    kept = set(study.plan(study.cells)) & set(json.loads((folder / "study.json").read_text())["cells"])
+    assert len(kept) == 4 + 4 * 9 + 4  # the first seed's pretrainings, its four pairs, and its variants
     table = runner.run(study, folder, conditions=["no swap"], pairs=["20>26"], workers=1)
     assert len(table) > 10 and table.equals(read_results(RELEASED / "study" / "results.csv"))

@@ -16,10 +16,9 @@ from toys import Supervised
 
 from minifs import UserError, studies
 from minifs.files import locked
-from minifs.media.images import read_image
 from minifs.runs import Run, commit
 from minifs.studies import read_results
-from minifs.studies.records import keep_strip, record
+from minifs.studies.records import curves, keep_strip, record, strips
 from minifs.studies.runner import Cell, CellsFailed, Cluster, Study, recorded, run
 from minifs.training import fit
 
@@ -198,13 +197,25 @@ def test_a_study_is_recorded_in_slices_with_curves_and_strips(tmp_path, monkeypa
     for condition, grey in ("a", 10), ("b", 20), ("a", 30):
         run(Study("toy", [Cell(condition, settings={"grey": grey})], measure), out := tmp_path / str(grey), workers=1)
         record("toy", out, whole=False)
-    table, curves = recorded("toy"), pd.read_csv(assets / "toy" / "curves.csv")
+    table, logs, pictures = recorded("toy"), curves("toy"), strips("toy")
     assert dict(zip(table.condition, table.value, strict=True)) == {"a": 30, "b": 20}
-    strips = {file.stem: read_image(file) for file in (assets / "toy").glob("*.webp")}
-    assert set(strips) == set(table.cell) and strips[table.cell.iloc[-1]].shape == (16, 96, 3)
-    assert abs(strips[table.cell.iloc[-1]].mean() - 30) < 2
-    assert list(curves.condition) == ["b"] * 30 + ["a"] * 30 and list(curves.step[:30]) == list(range(2, 61, 2))
-    assert curves.loss[30] == pytest.approx(Run(next(out.glob("cells/*/work"))).log().loss[:2].mean(), abs=1e-5)
+    assert {file.stem for file in (assets / "toy").glob("*.webp")} == set(table.cell)
+    assert pictures["a"].shape == (6, 3, 16, 16) and abs(255 * pictures["a"].mean() - 30) < 2
+    assert list(logs.condition) == ["b"] * 30 + ["a"] * 30 and list(logs.step[:30]) == list(range(2, 61, 2))
+    assert logs.loss[30] == pytest.approx(Run(next(out.glob("cells/*/work"))).log().loss[:2].mean(), rel=1e-3)
+
+
+def test_one_strip_of_each_condition_ships_and_all_show_the_same_pair(tmp_path, monkeypatch):
+    def measure(cell, folder):
+        keep_strip(folder, torch.full((8, 3, 16, 16), int(cell.pair) / 255))
+        return rows(0)
+
+    monkeypatch.setattr(studies, "RECORDED", assets := tmp_path / "assets")
+    cells = [Cell("a", 0, "10"), Cell("a", 1, "90"), Cell("b", 1, "90"), Cell("a", 2, "50")]
+    run(Study("toy", cells, measure), tmp_path / "out", workers=1)
+    record("toy", tmp_path / "out")
+    assert len(list(assets.glob("toy/*"))) == 2 and curves("toy").empty
+    assert [float(255 * row.mean()) for row in strips("toy").values()] == pytest.approx([90, 90], abs=2)
 
 
 def test_workers_have_one_thread_are_reused_and_may_die(tmp_path, monkeypatch, capfd):

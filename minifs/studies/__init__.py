@@ -14,6 +14,7 @@ from minifs.settings import check_name
 
 # Each is a module with `study` and `report`.
 STUDIES = ["gaze", "ghost", "pipeline", "amazingft", "forensics", "detector"]
+RECIPES = ["ghost-paper", "ghost-ladder", "amazingft-paper", "amazingft-ladder"]  # these share `recipes.py`
 RECORDED = ASSETS / "results"
 COLUMNS = {"condition": str, "seed": int, "pair": str, "judge": str, "metric": str, "value": float}
 COLUMNS |= {"command": str, "preset": str, "commit": str, "hardware": str, "seconds": float, "cell": str}
@@ -29,10 +30,13 @@ def read_results(path: str | Path) -> pd.DataFrame:
         raise UserError(f"Cannot read {path} as the results of a study: {error}") from error
 
 
+def recorded_names() -> list[str]:
+    return sorted(path.stem for path in RECORDED.glob("*.csv"))
+
+
 def recorded(name: str) -> pd.DataFrame:
     """The results of a study that ship with minifs."""
-    known = sorted(path.stem for path in RECORDED.glob("*.csv"))
-    if name not in known:
+    if name not in (known := recorded_names()):
         raise UserError(f"There is no recorded study {name!r}. Recorded: {', '.join(known) or 'none'}.")
     return read_results(RECORDED / f"{name}.csv")
 
@@ -55,15 +59,15 @@ def ablate(
     `models` adds swappers to the study "pipeline", by the names that `load_swapper` takes.
     """
     from minifs.evaluation.measure import CONTROLS
-    from minifs.studies import runner
+    from minifs.studies import records, runner
 
-    check_name("study", name, STUDIES)
-    module, changes = import_module(f"minifs.studies.{name}"), changes or {}
+    check_name("study", name, STUDIES + RECIPES)
+    module, changes = import_module(f"minifs.studies.{'recipes' if name in RECIPES else name}"), changes or {}
     command = " ".join([f"minifs ablate {name} --preset {preset}", *(f"--set {k}={v}" for k, v in changes.items())])
     command += "".join(f" --model {shlex.quote(model)}" for model in models)
     if models and name != "pipeline":
         raise UserError(f"The study {name} compares its own variants. To compare swappers, use the study pipeline.")
-    grid = module.study(preset, changes, *models)
+    grid = module.study(preset, changes, *([name] if name in RECIPES else models))
     for condition in conditions or []:
         grid.select(condition=[condition], pair=pairs)  # refuses a variant on a pair that it does not have
     controls = {cell.condition for cell in grid.cells} & set(CONTROLS)
@@ -72,4 +76,5 @@ def ablate(
         grid, out, conditions=conditions, pairs=pairs, seeds=seeds, workers=workers, slurm=slurm, command=command
     )
     module.report(table, user_path(out))
+    records.draw(user_path(out))
     return table

@@ -1,4 +1,4 @@
-"""AmazingFT's Tables 3-5: without its GAN, without its transformer, and with one to six scales."""
+"""AmazingFT's Tables 3-5: without its GAN, without its transformer, and with one, two, four or six scales."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from minifs.evaluation.attention import check_attention
 from minifs.evaluation.measure import CONTROLS
 from minifs.methods import amazingft
 from minifs.settings import change, choose
-from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, paper_losses, report, unseen
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, training_rows, unseen
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 __all__ = ["report", "study"]
@@ -19,8 +19,8 @@ CONDITIONS: dict[str, dict[str, Any]] = {
     "no-gan": {"adversarial": 0},
     "no-transformer": {"attend": False},
     "1-scale": {"scales": 1},  # the paper's "no multi-scale"
-    **{f"{scales}-scales": {"scales": scales} for scales in (2, 3, 5, 6)},
-    "paper-losses": paper_losses(amazingft.AmazingFTSettings(), "grid", "tokens", "growth_steps"),
+    "2-scales": {"scales": 2},
+    "6-scales": {"scales": 6},
 }
 
 
@@ -44,4 +44,4 @@ def measure(cell: Cell, folder: Path) -> pd.DataFrame:
     swapper = amazingft.AmazingFTSwapper(amazingft.train(folder, **amazingft.AmazingFTSettings.FORMERLY | settings))
     error = check_attention(swapper, count // 4)["attention"].mean()
     attention = pd.DataFrame([{"judge": "truth", "metric": "attention_error_percent", "value": error}])
-    return pd.concat([grade(trial, trial.swap(swapper), folder), attention])
+    return pd.concat([grade(trial, trial.swap(swapper), folder), attention, training_rows(steps=settings["steps"])])

@@ -7,9 +7,8 @@ import pandas as pd
 
 from minifs.evaluation.measure import CONTROLS
 from minifs.methods import ghost
-from minifs.runs import Run, checksum
 from minifs.settings import change, choose
-from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, paper_losses, report, unseen
+from minifs.studies.one_shot import SEEDS, control_cells, fingerprint, grade, pairs_for, report, training_rows, unseen
 from minifs.studies.runner import Cell, Study, refuse_fixed
 
 __all__ = ["report", "study"]
@@ -22,9 +21,8 @@ FIRST_STAGE: dict[str, dict[str, Any]] = {
     "resnet": {"encoder": "resnet"},
     "1-block": {"blocks": 1},
     "3-blocks": {"blocks": 3},
-    "1-block-distilled": {"blocks": 1, "teacher": "ghost"},
+    "1-block-distilled": {"blocks": 1, "teacher": "unet"},  # of its own seed
     "eq-1": {"same_picture": True},
-    "paper-losses": paper_losses(ghost.GHOSTSettings(), "widest", "second_stage"),
 }
 # Each is a second stage of half as many steps, that goes on from `unet`.
 SECOND_STAGE: dict[str, dict[str, Any]] = {
@@ -41,20 +39,16 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     base = change(choose(ghost.PRESETS, preset, **changes), init="", **NO_EYES)
     test = {"size": base.size, "test_pairs": pairs_for(preset)}
     cells, late = control_cells(test), max(base.steps // 2, 1)
-    teacher = Run.open("ghost")
     for seed in SEEDS:
         first = {}
         for name, chosen in FIRST_STAGE.items():
             settings = change(base, seed=seed, second_stage=base.steps, **chosen).stored() | test
-            first[name] = Cell(name, seed, settings=settings)
-        if base.size != teacher.settings["size"]:  # the shipped model cannot teach at this size, so `unet` does
-            student = first["1-block-distilled"]
-            first[student.condition] = Cell(student.condition, seed, "", student.settings, [first["unet"]])
+            first[name] = Cell(name, seed, "", settings, [first["unet"]] if "teacher" in chosen else [])
         cells += first.values()
         for name, chosen in SECOND_STAGE.items():
             stage = change(base, seed=seed, second_stage=0, steps=late, decay_steps=base.decay_steps // 2, **chosen)
             cells.append(Cell(name, seed, "", stage.stored() | test, [first["unet"]]))
-    return Study("ghost", cells, measure, preset, fingerprint(checksum(teacher.weights())))
+    return Study("ghost", cells, measure, preset, fingerprint())
 
 
 def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFrame:
@@ -64,6 +58,5 @@ def measure(cell: Cell, folder: Path, earlier: Path | None = None) -> pd.DataFra
         return grade(trial, trial.controls()[cell.condition], folder)
     if earlier:
         settings["teacher" if settings["teacher"] else "init"] = str(earlier)
-    return grade(
-        trial, trial.swap(ghost.GHOSTSwapper(ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings))), folder
-    )
+    run = ghost.train(folder, **ghost.GHOSTSettings.FORMERLY | settings)
+    return pd.concat([grade(trial, trial.swap(ghost.GHOSTSwapper(run)), folder), training_rows(steps=run.step)])

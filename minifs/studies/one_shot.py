@@ -1,7 +1,6 @@
 """What the studies of one-shot swappers share: three seeds, the fixed test pairs, and a figure of means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise, unseen_pairs
 from minifs.evaluation.measure import CONTROLS, NO_SWAP, SWAP, TRUE_SWAP
 from minifs.experts import Experts
-from minifs.papers.pairs import PairSettings
 from minifs.studies.records import keep_strip
 from minifs.studies.runner import Cell
 from minifs.viz import save_figure
@@ -33,14 +31,13 @@ def fingerprint(*others: object) -> str:
     return "-".join(map(str, [Experts().fingerprint, RENDERER_VERSION, *others]))
 
 
-def paper_losses(paper: PairSettings, *sizes: str) -> dict[str, Any]:
-    """The settings that give a small preset the paper's losses: all of the paper's, but for sizes and schedule."""
-    kept = {*asdict(PairSettings()), "optimiser", "width", "critic", *sizes}
-    return {name: value for name, value in asdict(paper).items() if name not in kept}
+def control_cells(settings: Mapping[str, Any], seeds: Sequence[int] = SEEDS) -> list[Cell]:
+    return [Cell(name, seed, settings=settings) for name in CONTROLS for seed in seeds]
 
 
-def control_cells(settings: Mapping[str, Any]) -> list[Cell]:
-    return [Cell(name, seed, settings=settings) for name in CONTROLS for seed in SEEDS]
+def training_rows(**values: float) -> pd.DataFrame:
+    """Rows that describe a cell's training, such as its `steps`."""
+    return pd.DataFrame({"judge": "training", "metric": list(values), "value": list(values.values())})
 
 
 @lru_cache(len(SEEDS))
@@ -51,7 +48,7 @@ def unseen(count: int, size: int, batch: int = 0) -> Trial:
 
 def grade(trial: Trial, images: Tensor, folder: Path) -> pd.DataFrame:
     """The mean of every metric, and FID and KID against the targets. The cell keeps a strip of the images."""
-    keep_strip(folder, images)
+    keep_strip(folder, images, trial.portraits.images if images is trial.target.images else None)
     distances = trial.distances({SWAP: images, NO_SWAP: trial.target.images})
     rows = pd.concat([summarise(trial.measure({SWAP: images})), distances[distances["condition"] == SWAP]])
     return rows[["judge", "metric", "value"]]
