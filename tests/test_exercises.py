@@ -1,4 +1,5 @@
-"""Each exercise's visible check fails on the blank, and on the plausible mistakes in `wrong_answers/`.
+"""Each lesson runs, and its marked cells print what is stored. Each exercise's visible check fails on the blank, and
+on the plausible mistakes in `wrong_answers/`.
 
 A lesson's file there has a table for each mistake: [[exercise-id]], `mistake` in words, and `old` and `new` to edit
 the solution with.
@@ -6,6 +7,7 @@ the solution with.
 
 import re
 import tomllib
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -37,12 +39,25 @@ def must_raise(error, code, label):
     )
 
 
+def marked_outputs(book):
+    """What nbval would compare: each marked cell's two streams, and the text of whatever else it shows."""
+    found = defaultdict(str)
+    for cell in book.cells:
+        if cell.cell_type == "code" and "# NBVAL_CHECK_OUTPUT" in cell.source:
+            for output in cell.outputs:
+                found[cell.id, output.get("name", "shown")] += output.get("text") or output.data["text/plain"]
+    return found
+
+
 @each_lesson
-def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_path):
-    """It runs as the instructor's copy, so the solutions must also pass the hidden tests under a seed of a class."""
-    book = master(lesson, 739_104_682)
+def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_path, monkeypatch):
+    """It runs as the instructor's copy. The solutions must pass the hidden tests under a class's seed and under 0."""
+    monkeypatch.setenv("MINIFS_PRESET", "smoke")
+    stored, book = nbformat.read(lesson, 4), master(lesson, 739_104_682)
+    (parameters,) = (cell for cell in book.cells if "parameters" in cell.metadata.get("tags", []))
+    parameters.source += "\nassert preset == 'smoke', 'nbval can choose the preset only through MINIFS_PRESET'"
     mistakes = tomllib.loads((TESTS / "wrong_answers" / f"{lesson.name[:2]}.toml").read_text(encoding="utf-8"))
-    for solution, check in exercises(book):
+    for (solution, check), (_, published) in zip(exercises(book), exercises(stored), strict=True):
         visible = "\n" + HIDDEN.sub("", check.source)
         blank = SOLUTION.sub("raise NotImplementedError()", solution.source)
         probes = [must_raise("NotImplementedError", blank + visible, "the blank")]
@@ -50,6 +65,7 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
             assert solution.source.count(wrong["old"]) == 1, wrong
             code = solution.source.replace(wrong["old"], wrong["new"]) + visible
             probes.append(must_raise("AssertionError", code, wrong["mistake"]))
+        book.cells.insert(book.cells.index(check) + 1, nbformat.v4.new_code_cell(published.source))
         place = book.cells.index(solution)
         book.cells[place:place] = probes
     assert not mistakes, "these belong to no exercise"
@@ -59,6 +75,7 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
     )
     pictures = [o for cell in done.cells for o in cell.get("outputs", []) if "image/jpeg" in o.get("data", {})]
     assert len(pictures) >= 3
+    assert marked_outputs(done) == marked_outputs(stored) != {}
 
 
 @each_lesson

@@ -1,4 +1,4 @@
-"""Every lesson is stored whole, and nbval compares its marked outputs with a fresh run's."""
+"""Every lesson is stored whole, and nbval runs as lesson 13 says. test_exercises.py runs all the lessons."""
 
 import subprocess
 import sys
@@ -7,10 +7,9 @@ import nbformat
 import pytest
 from stamp import LESSONS
 
-pytestmark = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 
-
-def test_nbval_agrees_with_it(lesson, tmp_path, monkeypatch):
+def test_nbval_agrees_with_the_lesson_that_it_is_shown_on(tmp_path, monkeypatch):
+    lesson = LESSONS[4]
     monkeypatch.setenv("MINIFS_PRESET", "smoke")
     (tmp_path / lesson.name).write_bytes(lesson.read_bytes())
     command = [sys.executable, "-m", "pytest", "-q", "--nbval-lax", "--nbval-current-env", lesson.name]
@@ -18,6 +17,7 @@ def test_nbval_agrees_with_it(lesson, tmp_path, monkeypatch):
     assert result.returncode == 0, result.stdout
 
 
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
 def test_it_is_stored_as_a_lesson(lesson):
     book = nbformat.read(lesson, 4)
     code = [cell for cell in book.cells if cell.cell_type == "code"]
