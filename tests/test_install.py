@@ -16,7 +16,7 @@ def files(folder):
 
 def test_the_wheel_holds_every_file_and_runs_elsewhere(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"  # a build leaves files behind, so it gets a copy
-    shutil.copytree(ROOT / "minifs", source / "minifs", ignore=shutil.ignore_patterns(".*"))
+    shutil.copytree(ROOT / "minifs", source / "minifs", ignore=shutil.ignore_patterns(".*", "__pycache__"))
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
