@@ -16,7 +16,7 @@ from minifs.runs import SETTINGS, WEIGHTS, Run
 from minifs.settings import AnySettings, Settings, change, choose
 
 if TYPE_CHECKING:
-    from minifs.training import Trainer
+    from minifs.trainer import Trainer
 
 STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
@@ -98,6 +98,8 @@ class Checkpoints:
         self.folder = user_path(out)
         self.step = saved_step(self.folder, self.recipe.method)  # whole steps so far
         self.rows: list[dict[str, float]] = []  # of the log, since the last save
+        self.unread: list[dict[str, float]] = []  # its last rows, whose values are still on the device
+        self.every = 1 if trainer.device.type == "cpu" else 25  # steps from one reading to the next
         if self.step:
             refuse_changes(run := Run(self.folder), self.settings, self.recipe.inputs)
             run.load(self.recipe.network)
@@ -106,12 +108,14 @@ class Checkpoints:
                 self.tell(f"{self.folder} has already had its {self.step} steps. Ask for more, or use a new folder.")
         elif self.settings.init:
             self.recipe.start_from(Run.open(self.settings.init, self.recipe.method))
-        self.norm, self.saved_at = trainer.weight_norm(), time.monotonic()
+        self.norm, self.weighed_at, self.saved_at = trainer.weight_norm(), self.step, time.monotonic()
+        self.loss = math.nan  # the latest that has been read
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the folder for the block. An interrupt waits until the step in hand is whole and saved."""
-        self.check(self.trainer.trial(self.step))  # mistakes show here, before anything is written
+        self.loss, self.seconds = self.trainer.trial(self.step), self.trainer.seconds
+        self.check(self.loss, self.step)  # mistakes show here, before anything is written
         self.trainer.any_process()  # wait until all have read the checkpoint
         with locked(self.folder) if self.trainer.leads else nullcontext(), held_signals() as self.signals:
             if self.trainer.leads:
@@ -138,19 +142,32 @@ class Checkpoints:
         else:
             self.save()
 
-    def record(self, losses: dict[str, float]) -> dict[str, float]:
-        """Log the step just taken, and save if it is time. Gives the log's row."""
-        row = {"step": self.step + 1, "seconds": round(self.trainer.seconds, 3), **losses}
+    def record(self) -> dict[str, float]:
+        """Log the step just launched, and save if it is time. Gives the log's row, which `read` fills in."""
         self.step += 1
-        if self.trainer.leads:
-            self.rows.append(row)
-            self.check(losses["loss"], weigh=self.step % 10 == 0)
+        row: dict[str, float] = {"step": self.step}
+        self.unread.append(row)
+        if self.step % self.every == 0:
+            self.read()
         if self.step == self.settings.steps or time.monotonic() - self.saved_at >= self.settings.save_seconds:
             self.flush()
         return row
 
+    def read(self) -> None:
+        """Fill in the waiting rows, which share their time evenly, and check them."""
+        (unread, self.unread), values = (self.unread, []), self.trainer.read()
+        before, self.seconds = self.seconds, self.trainer.seconds
+        for n, (row, losses) in enumerate(zip(unread, values, strict=False), 1):
+            row |= {"seconds": round(before + (self.seconds - before) * n / len(unread), 3), **losses}
+            if self.trainer.leads:
+                self.rows.append(row)
+                self.loss, step = losses["loss"], int(row["step"])
+                self.check(self.loss, step, weigh=step == self.step >= self.weighed_at + 10)
+
     def interrupted(self) -> bool:
         """Whether any process has been told to stop. All then stop after the same step."""
+        if self.trainer.world > 1 and self.step % self.every:  # to ask the others is to wait for the device
+            return False
         stop = self.trainer.any_process(bool(self.signals))
         if stop and not self.signals:
             self.signals[signal.SIGTERM] = 0
@@ -158,25 +175,27 @@ class Checkpoints:
 
     def flush(self) -> None:
         """Save the steps since the last checkpoint, unless the next is half done."""
+        self.read()
         if self.rows and self.recipe.step < self.step:
-            self.check(self.trainer.trial(self.step), weigh=True)  # never save over good weights with bad ones
+            self.check(self.trainer.trial(self.step), self.step, weigh=True)  # never save bad weights over good ones
             self.save()
 
     def save(self) -> None:
         self.run.save(self.step, self.recipe.network.state_dict(), *self.trainer.state(), self.rows)
         self.rows, self.saved_at = [], time.monotonic()
 
-    def check(self, loss: float, weigh: bool = False) -> None:
+    def check(self, loss: float, step: int, weigh: bool = False) -> None:
         """Stop a training that has blown up. A finite loss is not enough: behind a sigmoid it stays small."""
         norm = self.trainer.weight_norm() if weigh else self.norm
         if math.isfinite(loss) and norm < 3 * self.norm + 1:
-            self.norm = norm if self.step % 10 == 0 else self.norm
+            if weigh and step >= self.weighed_at + 10:
+                self.norm, self.weighed_at = norm, step
             return
         sign = f"the weights' norm went from {self.norm:.3g} to {norm:.3g}, and " if weigh else ""
         advice = f"Try a lower learning rate than rate={self.settings.rate:g}, or precision=fp32"
         if self.step and (good := Run(self.folder).step):
             advice += f", in a new folder with init={self.folder}, which has the last good weights, of step {good}"
-        raise Diverged(f"Training diverged at step {self.step}: {sign}the loss is {loss:.3g}. {advice}.")
+        raise Diverged(f"Training diverged at step {step}: {sign}the loss is {loss:.3g}. {advice}.")
 
     def tell(self, message: str) -> None:
         if self.trainer.leads:

@@ -79,6 +79,20 @@ def place(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
+def upload(rows: Any, device: torch.device) -> Any:
+    """Move a tensor, or Faces, to the device. From pinned memory, the host need not wait for a GPU's earlier work."""
+    if not isinstance(rows, Tensor):
+        return type(rows)(*(upload(field, device) for field in vars(rows).values()))
+    if device.type == "cuda" and rows.is_cpu:
+        return rows.contiguous().pin_memory().to(device, non_blocking=True)
+    return rows.to(device)
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether so many bytes of data may stay on the device: at most a quarter of a CUDA card's free memory."""
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4
+
+
 def round_weights(network: Network, device: torch.device) -> Network:
     """Ready a trained network for `mixed`, which would otherwise round its weights again at every call."""
     for layer in network.modules():

@@ -82,9 +82,9 @@ def pick(x: Tensor, places: tuple[int, ...], dim: int = 1) -> Tensor:
     return x.index_select(dim, constant(places, x.device))
 
 
-def to_tensor(images: np.ndarray) -> Tensor:
+def to_tensor(images: np.ndarray | Tensor) -> Tensor:
     """uint8 (..., H, W, 3) to float (..., 3, H, W) in [0, 1]."""
-    return torch.tensor(images).float().div_(255).movedim(-1, -3)
+    return (images if isinstance(images, Tensor) else torch.tensor(images)).float().div_(255).movedim(-1, -3)
 
 
 def to_uint8(images: Tensor) -> np.ndarray:

@@ -12,6 +12,18 @@ from torch import Tensor, nn
 QUINTICS = [(7.942, -22.287, 15.824), (3.588, -2.584, 0.489), (2.660, -1.913, 0.419)]
 
 
+def usable_rate(optimiser: torch.optim.Optimizer, group: dict[str, Any]) -> Tensor:
+    """The group's learning rate. If fp16's scaler has found an overflow, it is 0, and so are the gradients."""
+    rate, overflow = torch.as_tensor(group["lr"]), getattr(optimiser, "found_inf", None)
+    if overflow is None:
+        return rate
+    overflow = overflow > 0  # to branch on it, the host would have to wait for the device
+    for weight in group["params"]:
+        if weight.grad is not None:
+            weight.grad.masked_fill_(overflow, 0)
+    return rate * ~overflow
+
+
 class AdaBelief(torch.optim.Optimizer):
     """m ← β₁m + (1 - β₁)g;  s ← β₂s + (1 - β₂)(g - m)²;  w ← w - lr·m / (√s + ε).
 
@@ -22,11 +34,12 @@ class AdaBelief(torch.optim.Optimizer):
         self, weights: Iterable[Tensor], lr: float, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-6
     ) -> None:
         super().__init__(weights, {"lr": lr, "betas": betas, "eps": eps})
+        self._step_supports_amp_scaling = True  # given unscaled gradients
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            beta1, beta2 = group["betas"]
+            (beta1, beta2), rate = group["betas"], usable_rate(self, group)
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
@@ -40,7 +53,7 @@ class AdaBelief(torch.optim.Optimizer):
                     m.lerp_(g, 1 - beta1)
                     g.sub_(m)
                     s.mul_(beta2).addcmul_(g, g, value=1 - beta2)
-                    w.addcdiv_(m, torch.sqrt(s, out=g).add_(group["eps"]), value=-group["lr"])
+                    w.addcdiv_(m, torch.sqrt(s, out=g).add_(group["eps"]).div_(rate), value=-1)
 
 
 def inverse_root(gram: Tensor) -> Tensor:
@@ -83,24 +96,25 @@ class Muon(torch.optim.AdamW):
         rest = [weight for weight in module.parameters() if not any(weight is other for other in hidden)]
         groups = [{"params": hidden, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
         super().__init__(groups, rate, betas=(0.9, 0.98), fused=True)
-        self._step_supports_amp_scaling = False  # in fp16, gradients must be unscaled and checked first
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        weights, stacks = [weight for weight in group["params"] if weight.grad is not None], []
-        for weight in weights:
-            state = self.state[weight]
-            if not state:
-                state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
-            ahead = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9)  # Nesterov momentum
-            rows = ahead.movedim(1, -1)  # as channels-last weights lie in memory
-            block = 64 if len(rows) % 64 == 0 and weight.ndim > 2 else len(rows)  # the cost grows with its square
+        rate, weights = usable_rate(self, group), [weight for weight in group["params"] if weight.grad is not None]
+        for weight in (weight for weight in weights if not self.state[weight]):
+            self.state[weight] |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
+        grads, momenta, stacks = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights], []
+        if weights:
+            torch._foreach_lerp_(momenta, grads, 0.1)
+            torch._foreach_lerp_(grads, momenta, 0.9)  # Nesterov momentum
+        for grad in grads:
+            rows = grad.movedim(1, -1)  # as channels-last weights lie in memory
+            block = 64 if len(rows) % 64 == 0 and grad.ndim > 2 else len(rows)  # the cost grows with its square
             stacks.append(rows.reshape(len(rows) // block, block, -1))
         for weight, update in zip(weights, orthogonalise(stacks), strict=True):
-            size = 0.2 * max(update.shape[1:]) ** 0.5 * group["lr"]
             if group["weight_decay"]:
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.movedim(1, -1).sub_(update.view_as(weight.movedim(1, -1)), alpha=size)
+                weight.mul_(1 - rate * group["weight_decay"])
+            rows = weight.movedim(1, -1)
+            rows.addcmul_(update.view_as(rows), rate, value=-0.2 * max(update.shape[1:]) ** 0.5)
             weight.grad = None  # AdamW passes over it
         super().step()

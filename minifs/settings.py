@@ -40,10 +40,11 @@ class Settings:
     init: str = ""  # start from the weights of this run: a shipped name or a folder
     device: str = one_of("auto", ["auto", "cpu", "cuda", "mps"])
     precision: str = one_of("auto", ["auto", "fp32"])
+    graph: bool = True  # on CUDA, replay the step as a graph
     save_seconds: float = between(20.0, 0)
 
     # These may differ when a run is resumed, perhaps on another machine.
-    FREE: ClassVar = ("steps", "device", "precision", "save_seconds")
+    FREE: ClassVar = ("steps", "device", "precision", "graph", "save_seconds")
     # Settings added since a release, each with the value that gives the behaviour from before it existed.
     FORMERLY: ClassVar[dict[str, Any]] = {}
 
@@ -61,7 +62,8 @@ class Settings:
 
     def stored(self) -> dict[str, Any]:
         """For a study's cell. It leaves out what `restore` fills in, so a new setting does not rename old cells."""
-        return {name: value for name, value in asdict(self).items() if (name, value) not in self.FORMERLY.items()}
+        implied = {"graph": True, **self.FORMERLY}
+        return {name: value for name, value in asdict(self).items() if (name, value) not in implied.items()}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:

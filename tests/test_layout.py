@@ -13,7 +13,7 @@ GROUPS = [
     "files geometry media runs settings devices optimisers models losses stats viz",
     "avatars experts",
     "faces",
-    "data swap metrics training checkpoints",
+    "data swap metrics training trainer graphs checkpoints",
     "papers",
     "methods",
     "evaluation forensics perception",

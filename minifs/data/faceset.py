@@ -8,6 +8,8 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from minifs import UserError
+from minifs import UserError, devices
 from minifs.files import user_path, whole, write_file
 from minifs.geometry import Faces, align, compose, crop_side, invert, to_tensor, to_uint8, transform, warp
 
@@ -26,6 +28,7 @@ FORMAT = 1
 class FaceSet:
     def __init__(self, folder: str | Path) -> None:
         self.folder = user_path(folder)
+        self._held: dict[torch.device, Faces | None] = {}
         try:
             header = json.loads((self.folder / "faceset.json").read_text(encoding="utf-8"))
             if header["format"] > FORMAT:
@@ -49,21 +52,38 @@ class FaceSet:
         self.info, path = self.info | info, self.folder / "faceset.json"
         write_file(path, json.dumps(json.loads(path.read_bytes()) | {"info": self.info}, indent=1).encode())
 
+    def rows(self, index: Tensor, device: torch.device | None = None) -> Faces:
+        """The pictures as bytes (N, S, S, 3). They come from the device if the whole set fits there, else the host."""
+        if device and device not in self._held:
+            fits = devices.has_room(device, self.arrays["images"].nbytes)
+            parts = (self.rows(part).to(device) for part in torch.arange(len(self)).split(1024))
+            self._held[device] = Faces.cat(list(parts)) if fits else None
+        if device and (held := self._held[device]):
+            return held[devices.upload(index, device)]
+        names = "images", "landmarks", "matrices", "person"
+        return Faces(*(torch.tensor(self.arrays[name][index.numpy()]) for name in names))
+
     def stored(self, index: Tensor) -> Faces:
         """The pictures as they are kept, margin and all."""
-        images, *rest = (self.arrays[name][index.numpy()] for name in ("images", "landmarks", "matrices", "person"))
-        return Faces(to_tensor(images), *map(torch.tensor, rest))
+        rows = self.rows(index)
+        return replace(rows, images=to_tensor(rows.images))
 
     def faces(self, index: Tensor, size: int, jitter: Tensor | None = None) -> Faces:
         """Aligned crops of `size` pixels. `jitter`, matrices from `geometry.zoom`, moves each crop."""
-        stored = self.stored(index)
-        matrices = align(stored.landmarks) if jitter is None else compose(align(stored.landmarks), jitter)
-        landmarks = transform(stored.landmarks, invert(matrices))
-        images = stored.images
-        spare = float(crop_side(matrices).mean()) * images.shape[-1] / size
-        if spare > 1.5:  # read coarsely, a finer set would alias
+        return self.crop(self.rows(index), size, jitter)
+
+    def crop(self, rows: Faces, size: int, jitter: Tensor | None = None) -> Faces:
+        """The same from this set's `rows`, on their device."""
+        matrices = align(rows.landmarks) if jitter is None else compose(align(rows.landmarks), jitter)
+        images, landmarks = to_tensor(rows.images), transform(rows.landmarks, invert(matrices))
+        if (spare := self._crop_share * images.shape[-1] / size) > 1.5:  # read coarsely, a finer set would alias
             images = F.interpolate(images, round(images.shape[-1] / spare), mode="bilinear", antialias=True)
-        return Faces(warp(images, matrices, size), landmarks, compose(stored.matrices, matrices), stored.person)
+        return Faces(warp(images, matrices, size), landmarks, compose(rows.matrices, matrices), rows.person)
+
+    @cached_property
+    def _crop_share(self) -> float:
+        """The side of an aligned crop, as a share of the stored picture's."""
+        return float(crop_side(align(torch.tensor(self.arrays["landmarks"][:64]))).mean())
 
     def truth(self, index: Tensor) -> dict[str, Tensor]:
         """The labels that footage lacks, such as gaze and part masks. Swap recipes never ask for them."""

@@ -72,6 +72,7 @@ class Experts:
         self.names = dict.fromkeys(TEACHERS + JUDGES, "builtin")
         self.names |= {role: network.name for role, network in self._outside.items()}
         self.names |= self._pack.names if self._pack else {}
+        self.all_builtin = not (self._pack or self._outside)  # only these are known to run inside a CUDA graph
 
     @cached_property
     def fingerprint(self) -> str:

@@ -72,13 +72,16 @@ class DetectorRecipe(Recipe):
         index = torch.stack([real, real + self.offsets[torch.randint(len(self.offsets), (n,))]], 1)
         return {"index": index, "jitter": random_jitter(n, 4, 1.06, 0.02, True), "seed": torch.randint(1 << 62, (n,))}
 
-    def prepare(self, batch: Batch) -> Batch:
-        """A picture and its swap are degraded alike, so that only the swap tells them apart."""
-        sides = [self.examples.faces(index, fakes.SIZE, batch["jitter"].cpu()) for index in batch["index"].cpu().T]
+    def stage(self) -> int:
+        return 0
+
+    def fetch(self, batch: Batch) -> Batch:
+        """A picture and its swap are degraded alike, on the host, so that only the swap tells them apart."""
+        sides = [self.examples.faces(index, fakes.SIZE, batch["jitter"]) for index in batch["index"].T]
         twins = zip(sides, (np.random.default_rng(batch["seed"].tolist()) for _ in sides), strict=True)
         images = torch.cat([fakes.as_streamed(fakes.as_filmed(s.images, rng, 0.45), rng, 0.35) for s, rng in twins])
         altered = F.avg_pool2d(face_mask(sides[1].landmarks, fakes.SIZE // 4), 4)
-        return {"images": images.to(self.device), "altered": torch.cat([0 * altered, altered]).to(self.device)}
+        return {"images": images, "altered": torch.cat([0 * altered, altered])}
 
     def losses(self, batch: Batch, optimiser: str) -> dict[str, Tensor]:
         maps = self.fast(self.network, batch["images"])
@@ -91,7 +94,7 @@ class DetectorRecipe(Recipe):
     def preview(self) -> Tensor:
         """Real pictures and their swaps. Red is where the network suspects a change."""
         with seeded(0):
-            images = self.prepare({name: rows[:5] for name, rows in self.batch(0).items()})["images"]
+            images = self.fetch({name: rows[:5] for name, rows in self.batch(0).items()})["images"].to(self.device)
         suspicion = F.interpolate(self.fast(self.network, images).sigmoid(), fakes.SIZE, mode="bilinear")
         return strip(*images.lerp(images.new_tensor([1, 0, 0]).view(3, 1, 1), 0.4 * suspicion).chunk(2))
 

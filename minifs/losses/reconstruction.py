@@ -3,7 +3,7 @@
 A mean runs over all pixels, not over a mask's area, so a small mask needs a large weight.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch import Tensor
 C1, C2 = 0.01**2, 0.03**2
 
 
-@lru_cache
+@cache
 @torch.inference_mode(False)
 def window_matrix(length: int, window: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Row i holds a Gaussian (σ = 1.5) over pixels i to i + window - 1: (length - window + 1, length)."""

@@ -61,6 +61,9 @@ PRESETS = {
 class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     settings: AmazingFTSettings
 
+    def stage(self) -> int | None:
+        return self.grown() if self.experts.all_builtin else None
+
     def prepare(self, batch: Batch) -> Batch:
         batch, n = super().prepare(batch), len(batch["same"])
         if self.settings.warp:

@@ -92,6 +92,7 @@ class ExpertRecipe(Recipe):
             self.shares = {FaceSet(folder / name): share for name, share in shares.items() if share > 0}
         self.inputs = {"data": "+".join(str(len(faces)) for faces in self.shares)}
         self.people = torch.cat([faces.person for faces in self.shares]).unique()
+        self.rest = nn.Buffer(head_model().points(head_model().rest), persistent=False)
         with seeded(settings.seed):
             self.network = NETWORKS[settings.expert]()
             if isinstance(self.network, IdentityExpert):
@@ -124,6 +125,9 @@ class ExpertRecipe(Recipe):
         batch["person"] = torch.searchsorted(self.people, batch["person"])
         return batch
 
+    def stage(self) -> int | None:
+        return None if isinstance(self.network, IdentityExpert) else 0  # a recogniser's margin grows at every step
+
     def preview(self) -> Tensor:
         """Some of what the network learns from."""
         with seeded(0):
@@ -141,12 +145,12 @@ class ExpertRecipe(Recipe):
         if "box" in out:
             losses["box"] = 3 * average((out["box"].flatten(1) - batch["box"]).abs(), face)
         if "landmarks" in out:
-            importance = POINT_WEIGHTS.to(face.device) * ((batch["landmarks"] - 0.5).abs() < 0.5).all(-1)
+            importance = g.constant(POINT_WEIGHTS, face.device) * ((batch["landmarks"] - 0.5).abs() < 0.5).all(-1)
             losses["points"] = 30 * average((out["landmarks"] - batch["landmarks"]).norm(dim=-1) * importance, face)
             losses["heatmaps"] = 0.1 * average(heatmap_loss(out["heatmaps"], batch["landmarks"]) * importance, face)
         if "parts" in out:
             losses["parts"] = F.cross_entropy(
-                out["parts"], batch["parts"].long(), PART_WEIGHTS.to(face.device), ignore_index=UNKNOWN
+                out["parts"], batch["parts"].long(), g.constant(PART_WEIGHTS, face.device), ignore_index=UNKNOWN
             )
         if "bins" in out:
             losses["bins"] = 0.2 * average(binned_angle_loss(out["bins"], batch["gaze_deg"]), eyes_open)
@@ -158,9 +162,8 @@ class ExpertRecipe(Recipe):
         if "head_deg" in out:
             losses["head"] = 0.06 * average((out["head_deg"] - batch["head_deg"]).norm(dim=-1), 0.3 + 0.7 * rendered)
         if "actions" in out:
-            rest = head_model().points(head_model().rest).to(face.device)
             losses["actions"] = 1.5 * average((out["actions"] - batch["actions"]).norm(dim=-1), rendered)
-            losses["shape"] = 2 * average((out["shape"] + rest - batch["shape"]).norm(dim=1), rendered)
+            losses["shape"] = 2 * average((out["shape"] + self.rest - batch["shape"]).norm(dim=1), rendered)
         if "identity" in out:
             cosines = out["identity"] @ F.normalize(self.centres.weight).T
             grown = 1.0 if self.settings.init else min(self.step / (0.3 * self.settings.decay_steps + 1), 1)

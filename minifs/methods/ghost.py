@@ -115,6 +115,9 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
             discriminators["eyes"] = PatchGAN(self.settings.critic, 2)
         return discriminators
 
+    def stage(self) -> bool | None:
+        return self.step >= self.settings.second_stage if self.experts.all_builtin else None
+
     def prepare(self, batch: Batch) -> Batch:
         s, batch = self.settings, super().prepare(batch)
         inputs = veiled(batch["target"], s.veil)

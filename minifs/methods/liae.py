@@ -124,7 +124,7 @@ class LIAERecipe(LIAEPaper):
             with torch.no_grad():
                 sample = source.faces(torch.linspace(0, len(source) - 1, 64).long(), settings.size)
                 embeddings = self.experts.identity(sample.images)
-            self.who = embeddings.mean(0)
+            self.who = torch.nn.Buffer(embeddings.mean(0), persistent=False)
             self.near_enough = float(identity_loss(embeddings, self.who).quantile(0.9))
 
     def optimisers(self) -> dict[str, torch.optim.Optimizer]:
@@ -137,6 +137,9 @@ class LIAERecipe(LIAEPaper):
         """A run of any condition will do. The gaze input's layer is kept only if both networks have it."""
         fresh = super().fresh_layers(start) if self.settings.fresh_inters else ()
         return fresh if self.network.hint and "hint.weight" in start.weights() else (*fresh, "hint")
+
+    def stage(self) -> int | None:
+        return 0 if self.experts.all_builtin else None
 
     def batch(self, step: int) -> Batch:
         s = self.settings
@@ -181,7 +184,7 @@ class LIAERecipe(LIAEPaper):
         gain = (target * face).sum((2, 3), keepdim=True) / (swap * face + 1e-6).sum((2, 3), keepdim=True)
         swap = target.lerp(gain * swap, face)
         # The loss stops at the distance of the source's own pictures. Any nearer, the swap would lose its expression.
-        too_far = identity_loss(self.fast(self.experts.identity, swap), self.who.to(swap)) - self.near_enough
+        too_far = identity_loss(self.fast(self.experts.identity, swap), self.who) - self.near_enough
         return weighted(
             swap_gaze=(s.best_swap_gaze, lambda: gaze_error(gaze, self.fast(self.experts.gaze, swap))),
             swap_identity=(s.best_swap_identity, lambda: too_far.clamp(min=0)),

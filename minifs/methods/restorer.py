@@ -97,8 +97,12 @@ class RestorerRecipe(PairRecipe):
         draws = self.pairs(0) | {"jitter": random_jitter(n, 2, 1.03, 0.01)}
         return draws | {"seed": torch.randint(1 << 62, (n,)), "corner": torch.randint(spare + 1, (n, 2))}
 
-    def prepare(self, batch: Batch) -> Batch:
-        clean = self.crops(batch["target"], batch["jitter"]).images
+    def stage(self) -> int:
+        return 0
+
+    def fetch(self, batch: Batch) -> Batch:
+        """JPEG needs the host, so the pictures are degraded there, while the device takes the step before."""
+        clean = self.faces.faces(batch["target"], self.settings.size, batch["jitter"]).images
         both = zip(clean, degraded(clean, batch["seed"], self.settings.chance), batch["corner"].tolist(), strict=True)
         pieces = [torch.stack([a, b])[..., y : y + self.patch, x : x + self.patch] for a, b, (x, y) in both]
         return dict(zip(("clean", "inputs"), torch.stack(pieces, 1), strict=True))

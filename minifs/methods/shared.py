@@ -63,7 +63,8 @@ class SharedChanges(PairRecipe):
 def examples(recipe: PairRecipe) -> tuple[Faces, Faces]:
     """Six sources and six targets from all over the set, for a preview."""
     index = torch.linspace(0, len(recipe.faces) - 1, 12).long()
-    return recipe.crops(index[::2]), recipe.crops(index[1::2].flip(0))
+    faces = recipe.faces.faces(torch.cat([index[::2], index[1::2].flip(0)]), recipe.settings.size).to(recipe.device)
+    return faces[:6], faces[6:]
 
 
 def train_on_people(

@@ -124,8 +124,7 @@ class AmazingFTPaper(PairRecipe):
         """Eq. 7. Between two people the face has no right answer, so Eqs. 3 and 5 leave it out."""
         s, x_t, hole, same = self.settings, batch["target"].images, batch["hole"], batch["same"]
         tokens = self.fast(describe, self.network, self.experts, *batch["inputs"].split([3, 9], 1))
-        grown = min(1 + self.step * (s.scales - 1) // s.growth_steps, s.scales) if s.growth_steps else s.scales
-        pictures, matrix = self.fast(self.network, *tokens.chunk(2), batch["background"], hole, grown)
+        pictures, matrix = self.fast(self.network, *tokens.chunk(2), batch["background"], hole, self.grown())
         y = resize(pictures[-1], s.size)
         batch |= {"pictures": pictures, "matrix": matrix, "swaps": y}
         return weighted(
@@ -139,6 +138,11 @@ class AmazingFTPaper(PairRecipe):
         x_t = batch["target"].images
         both = [torch.cat([resize(x_t, fake.shape[-1]), fake.detach()]) for fake in batch["pictures"]]
         return {"discriminator": discriminator_loss(logistic, self.scores(both))}
+
+    def grown(self) -> int:
+        """How many scales are drawn at this step."""
+        s = self.settings
+        return min(1 + self.step * (s.scales - 1) // s.growth_steps, s.scales) if s.growth_steps else s.scales
 
     def l1(self, batch: Batch) -> Tensor:
         return l1_loss(batch["swaps"], batch["target"].images, batch["hole"], batch["same"])

@@ -102,10 +102,14 @@ class LIAEPaper(Recipe):
             "nodes": random_nodes(2 * n, self.warp).unflatten(0, (n, 2)),
         }
 
+    def fetch(self, batch: Batch) -> Batch:
+        source, target = (one.rows(index, self.device) for one, index in zip(self.sets, batch["index"].T, strict=True))
+        return batch | {"source": source, "target": target}
+
     def crops(self, batch: Batch) -> Faces:
         """All the sources first, and then all the targets."""
-        sides = zip(self.sets, batch["index"].cpu().unbind(1), batch["jitter"].cpu().unbind(1), strict=True)
-        return Faces.cat([one.faces(index, self.settings.size, jitter) for one, index, jitter in sides]).to(self.device)
+        sides = zip(self.sets, (batch["source"], batch["target"]), batch["jitter"].unbind(1), strict=True)
+        return Faces.cat([one.crop(rows, self.settings.size, jitter) for one, rows, jitter in sides])
 
     def prepare(self, batch: Batch) -> Batch:
         s, faces = self.settings, self.crops(batch)

@@ -49,9 +49,11 @@ class PairRecipe(Recipe):
         same = source == target if same_picture else self.person[source] == person
         return {"target": target, "source": source, "same": same}
 
-    def crops(self, index: Tensor, jitter: Tensor | None = None) -> Faces:
-        jitter = None if jitter is None else jitter.cpu()
-        return self.faces.faces(index.cpu(), self.settings.size, jitter).to(self.device)
+    def fetch(self, batch: Batch) -> Batch:
+        return batch | {side: self.faces.rows(batch[side], self.device) for side in ("target", "source")}
+
+    def crops(self, rows: Faces, jitter: Tensor | None = None) -> Faces:
+        return self.faces.crop(rows, self.settings.size, jitter)
 
     def targets(self, batch: Batch) -> Faces:
         return self.crops(batch["target"])

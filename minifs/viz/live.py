@@ -27,11 +27,12 @@ class Live:
         if progress.run is not self.run:  # a new training, or a resumed one whose curves begin in its log
             earlier = progress.run.log()[: progress.step - 1].to_dict("records") if progress.step > 1 else []
             self.run, self.rows, self.handle, self.drawn_at = progress.run, earlier, None, -math.inf
-        self.rows.append(progress.values)
+        self.rows.append(progress.row)
         last = progress.step == progress.recipe.settings.steps
         if last or time.monotonic() - self.drawn_at >= self.every_seconds:
             from IPython.display import Image, display
 
+            progress.wait()
             preview = progress.preview()
             pixels = None if preview is None else preview.float().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
             image = Image(draw(self.rows, pixels), format="jpeg")
