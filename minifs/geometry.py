@@ -103,8 +103,11 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
 
 
 def invert(matrices: Tensor) -> Tensor:
-    a, b, c, d = matrices[..., :2].flatten(-2).unbind(-1)  # in closed form, as `linalg.inv` waits for the device
-    linear = (torch.stack([d, -b, -c, a], -1) / (a * d - b * c)[..., None]).unflatten(-1, (2, 2))
+    if matrices.is_cpu:  # the renderer's pictures depend on this rounding
+        linear = torch.linalg.inv(matrices[..., :2])
+    else:  # where `inv` would wait for the device
+        a, b, c, d = matrices[..., :2].flatten(-2).unbind(-1)
+        linear = (torch.stack([d, -b, -c, a], -1) / (a * d - b * c)[..., None]).unflatten(-1, (2, 2))
     return torch.cat([linear, -linear @ matrices[..., 2:]], -1)
 
 

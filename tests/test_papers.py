@@ -73,7 +73,7 @@ def test_ghosts_sum_by_hand(faces):
             landmarks=lambda x: (None, 0.8 * x[:, :1].expand(-1, 70, -1, -1)),
         ),
     )
-    recipe.crops = lambda index: SimpleNamespace(images=grey(index))
+    recipe.crops = lambda level: SimpleNamespace(images=grey(level))
     batch = recipe.prepare({"source": 0.5, "target": 0.25, "same": ONE_PERSON})
     one_less_cosine = 1 - (0.75 * 0.5 + 1) / (1.25 * 1.25**0.5)
     first_stage = {

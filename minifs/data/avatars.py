@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from minifs.data.cache import cache_folder
@@ -27,19 +28,24 @@ JUDGE_PEOPLE = range(200_000, 300_000)
 
 # The version of the renderer's pictures. Cached sets, runs and studies record it, so it changes only if they do.
 RENDERER_VERSION = "41a99af572f975e6"
+WORTH_A_PROCESS = 500  # faces, which take about as long to render as a process takes to start
 
 
 def rendered(
     scenes: Iterator[Scene], count: int, *args: Any, **options: Any
 ) -> Iterator[tuple[Faces, dict[str, Tensor]]]:
     """Render a stream of scenes in batches, for `FaceSet.write`. The rest is passed to `render`."""
+    from joblib import Parallel, delayed, parallel_config
+
     from minifs.avatars import render
 
-    with progress_bar(None, count, "rendering", unit="face") as bar:
-        while batch := list(islice(scenes, 32)):
-            faces, truth = render(batch, *args, **options)
+    # A process for each of torch's threads, as the renderer's small operations gain little from threads.
+    workers = max(min(torch.get_num_threads(), count // WORTH_A_PROCESS), 1) if "texture" not in options else 1
+    jobs = (delayed(render)(batch, *args, **options) for batch in iter(lambda: list(islice(scenes, 32)), []))
+    with parallel_config("loky", inner_max_num_threads=1), progress_bar(None, count, "rendering", unit="face") as bar:
+        for faces, truth in Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1)(jobs):
             yield faces, vars(truth)
-            bar.update(len(batch))
+            bar.update(len(faces))
 
 
 def restyled(scene: Scene, people: Sequence[int]) -> Scene:

@@ -133,8 +133,8 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         return hinge(scores, real) if self.settings.average_scales else super().adversarial(scores, real)
 
-    def scores(self, images: Tensor) -> list[Tensor]:
-        return super().scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
+    def all_scores(self, images: Tensor) -> list[Tensor]:
+        return self.scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
 
     def eye_scores(self, images: Tensor) -> list[Tensor]:
         shape = self.settings.size // 4, self.settings.size * 5 // 8
