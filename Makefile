@@ -4,7 +4,7 @@ COURSE ?= classroom
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test lint lab student notebooks
+.PHONY: install demo test lint gpu-check lab student notebooks
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py
 
 lab: install
 	$(BIN)/jupyter lab notebooks
