@@ -329,14 +329,17 @@ def survey(
 
 
 @app.command()
-def claims(as_json: Json = False) -> None:
+def claims(
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Only these claims, such as gaze-loss.")] = None,
+    paper: Annotated[str | None, Option(help="Only gaze, ghost, forensics, amazingft or ours.")] = None,
+    results: Annotated[Path | None, Option(help="The folder of your own study: adds its verdicts.")] = None,
+    as_json: Json = False,
+) -> None:
     """List the papers' claims, each with what the recorded studies say of it."""
-    from minifs.claims import ledger
+    from minifs.claims import ledger, text
 
-    rows = ledger()
-    block = "{paper}: {claim}\n  reported: {reported}\n  measured: {measured}\n  scale:    {scale}\n"
-    block += "  verdict:  {verdict}\n  rerun:    {command}"
-    _print(rows, "\n\n".join(block.format(**row) for row in rows), as_json)
+    rows = ledger(paper, ids or (), results)
+    _print(rows, text.as_text(rows), as_json)
 
 
 def main() -> None:

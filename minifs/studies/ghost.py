@@ -40,7 +40,7 @@ def study(preset: str, changes: dict[str, Any]) -> Study:
     test = {"size": base.size, "test_pairs": pairs_for(preset)}
     cells, late = control_cells(test), max(base.steps // 2, 1)
     for seed in SEEDS:
-        first = {}
+        first: dict[str, Cell] = {}
         for name, chosen in FIRST_STAGE.items():
             settings = change(base, seed=seed, second_stage=base.steps, **chosen).stored() | test
             first[name] = Cell(name, seed, "", settings, [first["unet"]] if "teacher" in chosen else [])
