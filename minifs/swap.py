@@ -21,10 +21,10 @@ from torch import Tensor
 from minifs import UserError
 from minifs.devices import best_device, mixed
 from minifs.experts import Experts
-from minifs.faces.blend import blend_layers, paste
+from minifs.faces.blend import match_colours, paste
 from minifs.faces.cast import Choice, Paths, as_list, crops, dominant
 from minifs.faces.layers import check_ranges, checked_layers, value_ranges
-from minifs.faces.masks import outline_mask, uncovered_mask
+from minifs.faces.masks import feathered_mask, foreground_mask, uncovered_mask, without_background
 from minifs.faces.track import Track, Tracked, batches, find_tracks, with_faces
 from minifs.files import progress_bar, skip, skipping, user_path
 from minifs.geometry import Faces
@@ -80,10 +80,13 @@ def swap_layers(
     output = swapper(faces if getattr(swapper, "any_device", False) else target, code)
     images, masks = checked_layers(output, faces.images)
     ranges, images, masks = value_ranges(images, masks), images.clamp(0, 1), masks.clamp(0, 1)
-    drawn, _ = experts.landmarks(faces.images.lerp(images, masks))
-    outline = outline_mask(drawn, faces.landmarks, swapper.size, adaptive)
-    uncovered = uncovered_mask(mixed(experts.parse, faces.images, device=device)) if occluders else 1.0
-    layers = torch.cat(blend_layers(images, masks * outline, faces, uncovered), 1)
+    rough = faces.images.lerp(images, masks)
+    drawn, _ = experts.landmarks(rough)
+    parts, drawn_parts = (mixed(experts.parse, x, device=device) for x in (faces.images, rough))
+    masks = feathered_mask(masks, drawn, faces.landmarks, adaptive) * foreground_mask(parts, faces.landmarks)
+    masks = masks * uncovered_mask(parts) if occluders else masks
+    images = match_colours(without_background(images, drawn_parts, faces.landmarks), masks, faces)
+    layers = torch.cat([images, masks], 1)
     parcel = torch.cat([ranges, layers.flatten()]).to(target.images.device)
     check_ranges(parcel[:4])
     layers = parcel[4:].view(layers.shape)

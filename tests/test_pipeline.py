@@ -5,20 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy.interpolate import RBFInterpolator
 
-from minifs.avatars import Scene, portraits, render
+from minifs.avatars import Scene, people, portraits, render, true_swap
+from minifs.data import london
 from minifs.evaluation import unseen_pairs
+from minifs.evaluation.avatars import target_scene
 from minifs.evaluation.pipeline import check_occluders, check_smoothing
 from minifs.experts import Experts
 from minifs.faces.cast import by_likeness
-from minifs.faces.masks import narrower_px, outline_mask
+from minifs.faces.find import find_faces
+from minifs.faces.masks import foreground_mask, narrower_px, outline_mask
 from minifs.faces.track import tracks_of, with_faces
 from minifs.geometry import JAW, PARTS, Faces, hull_distance, to_uint8
 from minifs.media.images import read_image, write_image
 from minifs.methods import load_swapper
 from minifs.methods.warp import thin_plate
-from minifs.swap import swap_faces, swap_file, swap_frames
+from minifs.swap import NoSwap, swap_faces, swap_file, swap_frames
 
 
 def test_the_thin_plate_agrees_with_scipy():
@@ -103,7 +107,59 @@ def test_a_swap_covers_the_features_and_leaves_the_surroundings_untouched(name, 
     assert far.float().mean() > 0.15 and (to_uint8(images[0]) == to_uint8(target.images[0]))[far].all()
     cover = {part: mask[parts == n].mean() for n, part in enumerate(PARTS)}
     assert min(cover[part] for part in ("brows", "eyes", "nose", "lips")) > 0.95
-    assert cover["background"] < 0.15 and cover["hair"] < 0.05 and mask.mean() < 0.6
+    assert cover["background"] < 0.005 and cover["hair"] < 0.05 and mask.mean() < 0.6
+
+
+class Given(NoSwap):
+    """A sharp swapper: it draws the pictures that it is given as its code."""
+
+    def __call__(self, target, code):
+        return code, torch.ones_like(code[:, :1])
+
+
+def true_swaps(pairs, **pose):
+    """The targets and their parts; and their true swaps, before any blending, and their parts."""
+    scenes = [replace(target_scene(target, 0), holding=None, **pose) for _, target in pairs]
+    swaps = [true_swap(scene, source) for (source, _), scene in zip(pairs, scenes, strict=True)]
+    (target, truth), (ideal, ideal_truth) = render(scenes, 128), render(swaps, 128)
+    return target, truth.parts[:, None], ideal.images, ideal_truth.parts[:, None]
+
+
+def test_a_turned_head_keeps_its_background_and_gets_none_on_its_cheek():
+    target, parts, ideal, ideal_parts = true_swaps(unseen_pairs(8), head_deg=(0, 35, 0))
+    green = torch.tensor([0.1, 0.8, 0.2]).view(3, 1, 1)
+    target = replace(target, images=green.where(parts == 0, target.images))
+    images, _ = swap_faces(Given(128), target, green.where(ideal_parts == 0, ideal))
+    changed, greenish = (images - target.images).abs().amax(1, True) > 4 / 255, images[:, 1:2] > images[:, :1] + 0.1
+    bared = (parts == PARTS.index("skin")) & (ideal_parts == 0)  # where the source's face is the narrower
+    assert changed[parts == 0].float().mean() < 0.003
+    assert bared.sum() > 300 and greenish[bared].float().mean() < 0.02
+
+
+def test_no_rim_of_the_targets_beard_is_left_on_its_face():
+    pairs = [(source, target) for source, target in unseen_pairs(40) if people.person(target).beard > 0.6]
+    target, parts, ideal, _ = true_swaps(pairs)
+    _, masks = swap_faces(Given(128), target, ideal)
+    jaw = (hull_distance(target.landmarks[:, 3:14], 128).add(0.04).abs() < 0.02) & (parts == PARTS.index("skin"))
+    assert masks[jaw].mean() > 0.9
+
+
+def test_the_features_are_swapped_even_if_the_parser_sees_only_background():
+    faces, truth = render([Scene(20)], 64)
+    mask = foreground_mask(F.one_hot(0 * truth.parts.long(), len(PARTS)).movedim(-1, 1).float(), faces.landmarks)[:, 0]
+    assert mask[truth.parts == PARTS.index("nose")].min() > 0.95 and mask[truth.parts == 0].max() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["ghost", "amazingft"])
+def test_the_wall_beside_a_real_turned_head_stays_as_it_is(real_data, name):
+    experts, swapper = Experts(), load_swapper(name)
+    code = swapper.encode(render([Scene(20)], swapper.size)[0])
+    for folder in london.people(real_data / "london", "test")[1:7:2]:
+        photo = read_image(folder / "neutral_left_3quarter.jpg")
+        (swap,) = swap_frames(swapper, [(photo, {0: find_faces(photo, experts)[0]})], [code], experts)
+        grey = np.abs(photo.astype(int) - photo[:, :1]).max(2) < 16  # like the wall at the start of its row
+        wall = np.logical_and.accumulate(grey, 1)
+        assert wall.mean() > 0.2 and (np.abs(swap.astype(int) - photo).max(2)[wall] > 4).sum() < 50
 
 
 @pytest.mark.parametrize("name", ["liae", "ghost", "amazingft", "warp"])

@@ -90,12 +90,12 @@ def match_monochrome(images: Tensor, target: Faces) -> Tensor:
     return images.lerp(tinted, ((1.4 - stray) / 0.4).clamp(0, 1))
 
 
-def feather(masks: Tensor) -> Tensor:
-    """Fade masks (N, 1, S, S) inwards over `FEATHER` of the crop, from their own edge and from the crop's.
+def feather(masks: Tensor, share: float = FEATHER) -> Tensor:
+    """Fade masks (N, 1, S, S) inwards over this share of the crop, from their own edge and from the crop's.
 
     They are shrunk as far as they are then blurred, so what was zero stays exactly zero.
     """
-    radius = max(round(FEATHER * masks.shape[-1] / 2), 2)
+    radius = max(round(share * masks.shape[-1] / 2), 2)
     taps = 2 * radius + 1
     bell = torch.hann_window(taps, periodic=False, dtype=masks.dtype, device=masks.device)  # its ends are zero
     masks = F.pad(masks, [2 * radius] * 4)
@@ -112,18 +112,21 @@ def bare_skin(landmarks: Tensor, size: int) -> Tensor:
     return middle * (1 - geometry.eye_mask(landmarks, size))
 
 
-def blend_layers(
-    images: Tensor, masks: Tensor, target: Faces, uncovered: Tensor | float = 1.0
-) -> tuple[Tensor, Tensor]:
-    """Generated faces in the targets' colours, and the feathered masks to lay them on with."""
-    masks = feather(masks) * uncovered
+def match_colours(images: Tensor, masks: Tensor, target: Faces) -> Tensor:
+    """Generated faces in the colours that the targets' skin has under the masks."""
     skin = masks * bare_skin(target.landmarks, images.shape[-1])
     weights = (skin + 1e-6) / (skin + 1e-6).sum((2, 3), True)
     own, wanted = ((weights * x).sum((2, 3), True) + 1e-4 for x in (images, target.images))
     # What is darker than the skin is scaled with it, or lips would turn black. What is lighter is shifted.
     images = torch.where(images < own, images * wanted / own, images + wanted - own).clamp(0, 1)
     # Skin varies little, so matching its standard deviations in full would make eyes and lips garish.
-    return match_monochrome(transfer_colour(images, target.images, skin, most=1.2), target), masks
+    return match_monochrome(transfer_colour(images, target.images, skin, most=1.2), target)
+
+
+def blend_layers(images: Tensor, masks: Tensor, target: Faces) -> tuple[Tensor, Tensor]:
+    """Faces in the targets' colours, and the feathered masks to lay them on with. It needs no network."""
+    masks = feather(masks)
+    return match_colours(images, masks, target), masks
 
 
 def paste(frame: np.ndarray, image: Tensor, mask: Tensor, matrix: Tensor) -> None:
