@@ -344,5 +344,6 @@ def test_a_damaged_checkpoint_is_named_and_left_as_it_is(tmp_path):
 def test_a_training_that_diverges_stops_with_advice(method, rate):
     shutil.copytree(".", "people", ignore=shutil.ignore_patterns("people"))
     message = refusal(f"train {method} --out run --preset smoke --steps 20 --set rate={rate} --set warmup_steps=0")
-    assert "lower learning rate" in message and "last good weights" in message
+    assert "lower learning rate" in message
+    assert Run("run").step == 0 and "init=" not in message  # no step was saved, so there is nothing to start from
     assert all(weight.isfinite().all() for weight in Run("run").weights().values())
