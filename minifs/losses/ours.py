@@ -12,7 +12,7 @@ def face_loss(y: Tensor, y_hat: Tensor, eyes_mouth: Tensor) -> Tensor:
     return dssim(y, y_hat) + eye_mouth_loss(y, y_hat, 1 + 4 * eyes_mouth, 2)
 
 
-def hue_loss(images: Tensor, reference: Tensor, masks: Tensor) -> Tensor:
+def hue_loss(images: Tensor, reference: Tensor, masks: Tensor | float) -> Tensor:
     """L1 on chromaticity: a face may be darker or lighter than the target's anywhere, but not of another colour."""
     shares, wanted = ((x + 0.03) / (x + 0.03).sum(1, keepdim=True) for x in (images, reference))
     return ((shares - wanted).abs() * masks).mean((1, 2, 3))

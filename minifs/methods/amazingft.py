@@ -10,11 +10,12 @@ from torch import Tensor
 from minifs import devices, geometry
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
+from minifs.faces.pose import mean_nose
 from minifs.geometry import Faces
 from minifs.losses import weighted
 from minifs.losses.amazingft import l1_loss
 from minifs.losses.ghost import identity_loss
-from minifs.losses.ours import correspondence_loss, face_loss, hue_loss
+from minifs.losses.ours import correspondence_loss
 from minifs.methods import one_source
 from minifs.methods.shared import SharedChanges, SharedSettings, examples, train_on_people, trained_with
 from minifs.models.amazingft import AmazingFT, resize
@@ -29,12 +30,20 @@ class AmazingFTSettings(SharedSettings, AmazingFTPaperSettings):
     """The defaults leave the paper's method as it is."""
 
     identity: float = between(0.0, 0)  # the weight of GHOST's Eq. 3,
-    hue: float = between(0.0, 0)  # of a loss on chromaticity, without which that one paints coloured blotches,
+    eye_gaze: float = between(0.0, 0)  # of the angle between the swap's gaze and the target's,
     correspondence: float = between(0.0, 0)  # and of landmark supervision of the attention
     l1_every_scale: bool = False  # Eq. 3 is summed over the pictures of all scales, taken in [-1, 1]
     uniform_init: bool = False  # the weights start from a uniform distribution, not a normal one
 
-    FORMERLY = {"crop_jitter": True, "l1_every_scale": True, "uniform_init": True}
+    FORMERLY = {
+        "crop_jitter": True,
+        "l1_every_scale": True,
+        "uniform_init": True,
+        "eye_gaze": 0.0,
+        "matching": 0.0,
+        "pose_hint": False,
+        "critic_shift": False,
+    }
 
     def network(self, experts: Experts, **options: bool) -> AmazingFT:
         return super().network(experts, uniform_init=self.uniform_init, **options)
@@ -58,6 +67,11 @@ PRESETS = {
 }  # fmt: skip
 
 
+def hinted(background: Tensor, hole: Tensor, target: Faces, hint: bool) -> Tensor:
+    """With `hint`, an average nose is drawn in the hole, in the target's pose."""
+    return background + hole * mean_nose(target.landmarks, hole.shape[-1]) if hint else background
+
+
 class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     settings: AmazingFTSettings
 
@@ -68,7 +82,11 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
         batch, n = super().prepare(batch), len(batch["same"])
         if self.settings.warp:
             batch["inputs"][:n] = grid_warp(batch["inputs"][:n], batch["nodes"])
+        batch["background"] = hinted(batch["background"], batch["hole"], batch["target"], self.settings.pose_hint)
         return batch
+
+    def scores(self, pictures: list[Tensor]) -> list[Tensor]:
+        return super().scores([self.shifted(picture) for picture in pictures])
 
     def l1(self, batch: Batch) -> Tensor:
         if not self.settings.l1_every_scale:
@@ -79,20 +97,21 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
 
     def generator_losses(self, batch: Batch) -> dict[str, Tensor]:
         s, losses = self.settings, super().generator_losses(batch)
-        y, target, source, hole, same = (batch[name] for name in ("swaps", "target", "source", "hole", "same"))
+        y, target, source, hole = (batch[name] for name in ("swaps", "target", "source", "hole"))
         x_t, points = target.images, (target.landmarks, source.landmarks)
-        mask, z_id = partial(geometry.eye_mouth_mask, points[0], s.size), partial(self.fast, self.experts.identity)
+        gaze, z_id = partial(self.fast, self.experts.gaze), partial(self.fast, self.experts.identity)
+        losses |= self.shared_losses(batch, x_t.lerp(y, hole), [self.critics[-1]])
         return losses | weighted(
-            face=(s.face, lambda: same * face_loss(x_t, x_t.lerp(y, hole), mask())),
             identity=(s.identity, lambda: identity_loss(self.embed(y, batch), z_id(source.images))),
-            hue=(s.hue, lambda: hue_loss(y, x_t, hole)),
+            eyes=(s.eye_gaze, lambda: geometry.angle_between(gaze(y), gaze(x_t))),
             correspondence=(s.correspondence if s.attend else 0, lambda: correspondence_loss(batch["matrix"], *points)),
         )
 
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         source, target = examples(self)
-        swaps, _ = self.fast(draw, self.network, self.experts, target, encode(self.network, self.experts, source))
+        code = encode(self.network, self.experts, source)
+        swaps, _ = self.fast(draw, self.network, self.experts, target, code, self.settings.pose_hint)
         return strip(source.images, target.images, swaps[-1])
 
 
@@ -100,10 +119,12 @@ def encode(network: AmazingFT, experts: Experts, faces: Faces) -> Tensor:
     return describe(network, experts, *parse(faces, experts.parse(faces.images))[:2])
 
 
-def draw(network: AmazingFT, experts: Experts, target: Faces, source: Tensor) -> tuple[list[Tensor], Tensor]:
+def draw(
+    network: AmazingFT, experts: Experts, target: Faces, source: Tensor, hint: bool = False
+) -> tuple[list[Tensor], Tensor]:
     parsed = parse(target, experts.parse(target.images))
     tokens = describe(network, experts, parsed.inner, parsed.semantics)
-    return network(tokens, source.expand_as(tokens), parsed.background, parsed.hole)
+    return network(tokens, source.expand_as(tokens), hinted(parsed.background, parsed.hole, target, hint), parsed.hole)
 
 
 class AmazingFTSwapper:
@@ -114,7 +135,7 @@ class AmazingFTSwapper:
     def __init__(self, run: str | Path | Run = "amazingft", experts: Experts | None = None) -> None:
         run = Run.open(run, "amazingft")
         self.experts, settings = trained_with(run, "features", experts), AmazingFTSettings.restore(run.settings)
-        self.size, self.device = settings.size, devices.best_device()
+        self.size, self.hint, self.device = settings.size, settings.pose_hint, devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
 
     @torch.no_grad()
@@ -124,7 +145,7 @@ class AmazingFTSwapper:
     @torch.no_grad()
     def draw(self, target: Faces, code: Tensor) -> tuple[list[Tensor], Tensor]:
         """The picture at each scale, and the correspondence matrix (N, target's place, source's place)."""
-        inputs = self.network, self.experts, target.to(self.device), code
+        inputs = self.network, self.experts, target.to(self.device), code, self.hint
         pictures, matrix = devices.mixed(draw, *inputs, device=self.device)
         return [picture.to(target.images.device) for picture in pictures], matrix.to(target.images.device)
 

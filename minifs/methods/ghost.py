@@ -13,10 +13,10 @@ from minifs.data.faceset import FaceSet
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.blend import bare_skin
+from minifs.faces.pose import mean_nose
 from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_between
 from minifs.losses import weighted
 from minifs.losses.adversarial import hinge
-from minifs.losses.ours import face_loss
 from minifs.losses.reconstruction import eye_mouth_loss, mse, perceptual_loss
 from minifs.methods import one_source
 from minifs.methods.shared import SharedChanges, SharedSettings, examples, train_on_people, trained_with
@@ -36,6 +36,7 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     veil: bool = False  # mask the target's identity: the encoder sees only the eyes, the mouth and the lighting
     average_scales: bool = False  # the adversarial loss is a mean over the discriminator's scales, not a sum
     real_targets: bool = False  # the discriminator's real pictures are the targets, not the sources
+    perceptual: float = between(0.0, 0)  # the weight of AmazingFT's Eq. 5
     # The paper's ablations: the weights of the three eye losses that it dropped, and distillation
     eye_gaze: float = between(0.0, 0)
     eye_pixels: float = between(0.0, 0)
@@ -43,7 +44,16 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     teacher: str = ""  # a run whose swaps this one learns to match
     distillation: float = between(200.0, 0)
 
-    FORMERLY = {"crop_jitter": True, "average_scales": True, "real_targets": True}
+    FORMERLY = {
+        "crop_jitter": True,
+        "average_scales": True,
+        "real_targets": True,
+        "hue": 0.0,
+        "perceptual": 0.0,
+        "matching": 0.0,
+        "pose_hint": False,
+        "critic_shift": False,
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +106,11 @@ def veiled(target: Faces, veil: bool = True) -> Tensor:
     )
 
 
+def hinted(inputs: Tensor, target: Faces, hint: bool = True) -> Tensor:
+    """The veil hides where a turned head's nose is. With `hint`, an average one is drawn there, in white."""
+    return inputs + 0.7 * mean_nose(target.landmarks, inputs.shape[-1]) * (1 - inputs) if hint else inputs
+
+
 class GHOSTRecipe(SharedChanges, GHOSTPaper):
     settings: GHOSTSettings
 
@@ -104,8 +119,9 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         if settings.teacher:
             run = Run.open(settings.teacher, "ghost")
             its = GHOSTSettings.restore(run.settings)
-            if (its.size, its.veil) != (settings.size, settings.veil):
-                raise UserError(f"The teacher has size={its.size} and veil={its.veil}, and so must its student.")
+            for name in ("size", "veil", "pose_hint"):
+                if getattr(its, name) != getattr(settings, name):
+                    raise UserError(f"The teacher has {name}={getattr(its, name)}, and so must its student.")
             network = its.network(trained_with(run, "identity", experts))
             self.teacher = run.trained(network, self.device).requires_grad_(False)
 
@@ -121,17 +137,22 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def prepare(self, batch: Batch) -> Batch:
         s, batch = self.settings, super().prepare(batch)
         inputs = veiled(batch["target"], s.veil)
-        batch["inputs"] = grid_warp(inputs, batch["nodes"]) if s.warp else inputs
+        inputs = grid_warp(inputs, batch["nodes"]) if s.warp else inputs
+        batch["inputs"] = hinted(inputs, batch["target"], s.pose_hint)
         return batch | {"real": batch["target"].images} if s.real_targets else batch
 
     def generate(self, z_att: list[Tensor], z_id: Tensor, target: Faces) -> Tensor:
         return composite(super().generate(z_att, z_id, target), target, self.settings.veil)
 
     def attributes(self, y: Tensor, target: Faces) -> list[Tensor]:
-        return super().attributes(veiled(replace(target, images=y), self.settings.veil), target)
+        s = self.settings
+        return super().attributes(hinted(veiled(replace(target, images=y), s.veil), target, s.pose_hint), target)
 
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         return hinge(scores, real) if self.settings.average_scales else super().adversarial(scores, real)
+
+    def scores(self, images: Tensor) -> list[Tensor]:
+        return super().scores(self.shifted(images))
 
     def all_scores(self, images: Tensor) -> list[Tensor]:
         return self.scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
@@ -145,11 +166,12 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         y, target = batch["swaps"], batch["target"]
         others = self.eye_losses(y, target).values() if self.step >= s.second_stage else []
         losses["eyes"] = sum(others, losses.get("eyes", y.new_zeros(())))
-        mask = partial(geometry.eye_mouth_mask, target.landmarks, s.size)
-        return losses | weighted(
+        maps = (self.fast(self.experts.features, images) for images in (y, target.images))
+        losses |= weighted(
+            perceptual=(s.perceptual, lambda: batch["same"] * perceptual_loss(*maps)),
             distillation=(s.distillation if s.teacher else 0, lambda: self.distillation(batch)),
-            face=(s.face, lambda: batch["same"] * face_loss(target.images, y, mask())),
         )
+        return losses | self.shared_losses(batch, y, list(self.critics["face"].children())[:2])
 
     def eye_losses(self, y: Tensor, target: Faces) -> dict[str, Tensor]:
         s, x_t, gaze = self.settings, target.images, partial(self.fast, self.experts.gaze)
@@ -167,7 +189,8 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         (source, target), veil = examples(self), self.settings.veil
-        generated = self.fast(self.network, veiled(target, veil), self.experts.identity(source.images))
+        inputs = hinted(veiled(target, veil), target, self.settings.pose_hint)
+        generated = self.fast(self.network, inputs, self.experts.identity(source.images))
         return strip(source.images, target.images, composite(generated, target, veil))
 
 
@@ -179,7 +202,8 @@ class GHOSTSwapper:
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
         self.experts, settings = trained_with(run, "identity", experts), GHOSTSettings.restore(run.settings)
-        self.size, self.veil, self.device = settings.size, settings.veil, devices.best_device()
+        self.size, self.veil, self.hint = settings.size, settings.veil, settings.pose_hint
+        self.device = devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
         devices.round_weights(self.network, self.device)
 
@@ -190,7 +214,7 @@ class GHOSTSwapper:
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
         home, target = target.images.device, target.to(self.device)
-        inputs = veiled(target, self.veil), code.expand(len(target), -1)
+        inputs = hinted(veiled(target, self.veil), target, self.hint), code.expand(len(target), -1)
         images = composite(devices.mixed(self.network, *inputs, device=self.device), target, self.veil).to(home)
         return images, torch.ones_like(images[:, :1])
 
