@@ -1,7 +1,7 @@
 # Every target builds .venv first if it has to. PYTHON names the interpreter to build it with.
 PYTHON ?= python3
 COURSE ?= classroom
-BIN := $(CURDIR)/.venv/bin
+BIN := $(CURDIR)/.venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: install demo test lint gpu-check lab student notebooks

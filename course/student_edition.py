@@ -5,11 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import nbformat
 from stamp import LESSONS
+
+from minifs.files import scratch_folder
 
 HERE = Path(__file__).parent
 SEED = re.compile(r"^marking_seed = 0$", re.M)
@@ -33,7 +34,7 @@ def master(lesson: Path, seed: int) -> nbformat.NotebookNode:
 def build(out: Path, seed: int, lessons: list[Path] = LESSONS) -> None:
     """The folder appears whole or not at all, and never takes the place of one that has anything in it."""
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as temporary:
+    with scratch_folder(out.parent) as temporary:
         draft = Path(temporary, "course")
         (draft / "submitted").mkdir(parents=True)
         for lesson in lessons:

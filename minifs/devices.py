@@ -65,9 +65,14 @@ def _fault(kind: str) -> str:
 @cache
 def fast_dtype(device: torch.device) -> torch.dtype:
     """A 16-bit type only where the hardware computes in it. Emulated bf16 is slower than fp32."""
+    if device.type == "cuda" and torch.version.hip:  # AMD's cards have bf16 from the MI200 and RDNA 3 on
+        native = re.match(r"gfx(90a|9[45]|1[1-9]\w\w)", torch.cuda.get_device_properties(device).gcnArchName)
+        return torch.bfloat16 if native else torch.float32
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
-        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+        if major == 7 and not re.search(r"GTX 16|MX\d|\bT\d{3}", torch.cuda.get_device_name(device)):
+            return torch.float16  # those named have no tensor cores, and their fp16 can give NaN
+        return torch.bfloat16 if major >= 8 else torch.float32
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32

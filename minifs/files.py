@@ -3,10 +3,11 @@
 import errno
 import hashlib
 import os
+import secrets
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from tqdm.auto import tqdm
 from minifs import UserError
 
 LOCK, PARTIAL, DRAFT = ".lock", ".partial-", "minifs-draft"
+WINDOWS = os.name == "nt"
 
 
 class BadFile(UserError):
@@ -57,8 +59,30 @@ def naming(path: Path, verb: str) -> Iterator[Path]:
         raise UserError(f"Cannot {verb} {path}: {reason}.") from error
 
 
+def patiently(path: Path, write: Callable[[Path], Any]) -> Any:
+    """Call `write(path)`. Windows refuses while another program holds the file, so there it tries for a minute."""
+    for tries in range(240 if WINDOWS else 0):
+        with suppress(PermissionError):
+            return write(path)
+        if tries == 8:
+            say(f"Waiting to write {path}. If another program has it open, close it there.")
+        time.sleep(0.25)
+    return write(path)
+
+
 @contextmanager
-def whole(path: str | Path, folder: bool = False) -> Iterator[Path]:
+def scratch_folder(parent: Path, private: bool = False) -> Iterator[Path]:
+    """A hidden folder that lasts for the block. On Windows, what is moved out of a private one stays private."""
+    scratch = parent / f"{PARTIAL}{secrets.token_hex(4)}"
+    scratch.mkdir(0o777 if WINDOWS and not private else 0o700)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def whole(path: str | Path, folder: bool = False, private: bool = False) -> Iterator[Path]:
     """Give a hidden draft to write to, and move it to `path` only if the block ends well.
 
     With `folder`, the draft is an empty folder. If `path` exists, the draft's files replace their namesakes
@@ -70,7 +94,7 @@ def whole(path: str | Path, folder: bool = False) -> Iterator[Path]:
             raise UserError(f"The output {path} exists, and is not a {'folder' if folder else 'file'}.")
         final = path.resolve()
         with (
-            tempfile.TemporaryDirectory(dir=nearest_folder(final), prefix=PARTIAL) as scratch,
+            scratch_folder(nearest_folder(final), private) as scratch,
             FileLock(Path(scratch, LOCK)),  # held for as long as the draft is in use, so that `sweep` spares it
         ):
             draft = Path(scratch, DRAFT, "folder" if folder else path.name)
@@ -90,7 +114,7 @@ def whole(path: str | Path, folder: bool = False) -> Iterator[Path]:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(OSError):  # there is no such file yet, or the disk has no permissions
                     shutil.copymode(place, new)
-                new.replace(place)
+                patiently(place, new.replace)
 
 
 def nearest_folder(path: Path) -> Path:

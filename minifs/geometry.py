@@ -168,7 +168,7 @@ def to_opencv(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 def crop(frame: np.ndarray, matrix: Tensor, size: int) -> np.ndarray:
     """Cut a crop from a uint8 frame. A large face is read finely and averaged down, so it does not alias."""
     fine = size * min(max(round(float(crop_side(matrix)) / size + 0.2), 1), 8)
-    to_frame, flags = (to_opencv(matrix.double().cpu().numpy(), (fine, fine)), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    to_frame, flags = (to_opencv(matrix.cpu().double().numpy(), (fine, fine)), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     picture = cv2.warpAffine(frame, to_frame, (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
 

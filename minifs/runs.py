@@ -18,8 +18,9 @@ import shutil
 import subprocess
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,7 +30,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from minifs import ASSETS, UserError, __version__, devices
-from minifs.files import naming, user_path, write_file
+from minifs.files import naming, patiently, user_path, write_file
 from minifs.settings import Settings
 
 if TYPE_CHECKING:
@@ -127,7 +128,8 @@ class Run:
     ) -> None:
         """Write a checkpoint, with the log's rows since the last one."""
         columns = self.widen_log(name for row in rows for name in row)
-        with naming(self.folder / LOG, "write") as path, path.open("a", newline="", encoding="utf-8") as file:
+        append = partial(open, mode="a", newline="", encoding="utf-8")
+        with naming(self.folder / LOG, "write") as path, patiently(path, append) as file:
             table = csv.DictWriter(file, columns, lineterminator="\n")
             table.writerows({name: f"{value:.8g}" for name, value in row.items()} for row in rows)
             file.flush()
@@ -136,7 +138,8 @@ class Run:
         write_tensors(state_path, state, **notes)
         write_tensors(self.folder / WEIGHTS, weights, step=step)
         for old in set(self.folder.glob("state-*.safetensors*")) - {state_path}:
-            old.unlink()
+            with suppress(PermissionError):  # a reader holds it, on Windows. A later save removes it
+                old.unlink()
 
     def widen_log(self, names: Iterable[str]) -> list[str]:
         """The log's columns, with any new names added at the end, as when a loss joins a training late."""

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from commands import answer, refusal
@@ -5,8 +7,24 @@ from commands import answer, refusal
 from minifs import UserError, devices
 
 
-@pytest.mark.parametrize(("major", "dtype"), [(6, torch.float32), (7, torch.float16), (8, torch.bfloat16)])
-def test_only_gpus_with_native_bf16_get_it(monkeypatch, major, dtype):
+@pytest.mark.parametrize(
+    ("name", "major", "dtype"),
+    [
+        ("Tesla P100", 6, torch.float32),
+        ("Tesla T4", 7, torch.float16),
+        ("NVIDIA GeForce GTX 1660 Ti", 7, torch.float32),
+        ("NVIDIA T1000", 7, torch.float32),
+        ("NVIDIA A100", 8, torch.bfloat16),
+        ("gfx906:sramecc+:xnack-", 9, torch.float32),
+        ("gfx90a:sramecc+:xnack-", 9, torch.bfloat16),
+        ("gfx1030", 10, torch.float32),
+        ("gfx1100", 11, torch.bfloat16),
+    ],
+)
+def test_a_gpu_gets_only_a_16_bit_type_that_it_computes_in(monkeypatch, name, major, dtype):
+    monkeypatch.setattr(torch.version, "hip", "6.4" if name.startswith("gfx") else None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: name)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(gcnArchName=name))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, 5))
     assert devices.fast_dtype.__wrapped__(torch.device("cuda")) == dtype
 

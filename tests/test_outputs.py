@@ -160,7 +160,7 @@ def test_a_cache_that_cannot_be_written_is_named(experts, monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr("tempfile.mkdtemp", refuse)
+    monkeypatch.setattr("minifs.files.scratch_folder", refuse)
     assert "cache" in refusal("train liae --preset smoke --out run")
 
 

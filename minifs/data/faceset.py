@@ -103,7 +103,7 @@ class FaceSet:
         A `private` set can be read by its owner alone.
         """
         folder = user_path(folder)
-        with whole(folder, folder=True) as draft:
+        with whole(folder, folder=True, private=private) as draft:
             header = {"format": FORMAT, **_write_arrays(draft, batches), "info": info}
             header["checksums"] = _checksums(_map_arrays(draft, header))
             (draft / "faceset.json").write_text(json.dumps(header, indent=1), encoding="utf-8")

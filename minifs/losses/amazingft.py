@@ -1,5 +1,7 @@
 """AmazingFT's Eqs. 3 and 6. Each gives one value a sample."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,7 +16,7 @@ def l1_loss(swaps: Tensor, targets: Tensor, hole: Tensor, same: Tensor) -> Tenso
 def contextual_loss(maps: Tensor, reference: Tensor, bandwidth: float = 0.5) -> Tensor:
     """Eq. 6, -log CX of Mechrez et al.: low when each feature of the reference has a close match anywhere in `maps`."""
     if maps.shape[-1] > MOST_SIDE:
-        maps, reference = (F.adaptive_avg_pool2d(x, MOST_SIDE) for x in (maps, reference))
+        maps, reference = (F.avg_pool2d(x, math.ceil(x.shape[-1] / MOST_SIDE)) for x in (maps, reference))
     centre = reference.mean((2, 3), keepdim=True)
     x, y = (F.normalize((features - centre).flatten(2), dim=1) for features in (maps, reference))
     distance = ((1 - x.mT @ y) / 2).clamp(min=0)  # (N, i of maps, j of the reference)

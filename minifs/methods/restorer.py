@@ -133,7 +133,9 @@ class Restored:
         self.network = run.trained(settings.network(), self.device)
 
     def shrink(self, faces: Faces) -> Faces:
-        return replace(faces, images=F.adaptive_avg_pool2d(faces.images, self.swapper.size))
+        even = faces.images.shape[-1] % self.swapper.size == 0  # MPS averages only by a whole factor
+        images = F.interpolate(faces.images, self.swapper.size, mode="area" if even else "bilinear", antialias=not even)
+        return replace(faces, images=images)
 
     @torch.no_grad()
     def restore(self, images: Tensor) -> Tensor:
