@@ -215,7 +215,7 @@ def test_the_page_names_functions_tests_and_lessons_that_exist():
         assert all(callable(pkgutil.resolve_name(f"minifs.{name}")) for name in functions.split("`")[1::2])
         for file, word in re.findall(r"`(\S+) -k (\w+)`", tests):
             assert re.search(rf"def test_\w*{word}", (ROOT / "tests" / file).read_text(encoding="utf-8")), (file, word)
-        assert all(any(ROOT.glob(f"notebooks/{int(n):02}_*.ipynb")) for n in lessons.split(","))
+        assert all(any(ROOT.glob(f"notebooks/{int(n):02}_*.ipynb")) for n in re.findall(r"\d+", lessons))
 
 
 def test_the_page_names_files_that_exist_and_every_setting_in_which_laptop_departs():

@@ -7,12 +7,13 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from minifs import UserError, studies
-from minifs.checkpoints import Checkpoints
+from minifs.checkpoints import Checkpoints, Diverged
 from minifs.evaluation import Trial, unseen_pairs
 from minifs.evaluation.measure import CONTROLS
-from minifs.studies import gaze, ghost, recipes, records
+from minifs.studies import gaze, ghost, recipes, records, runner
 
 LONG = {"steps": "6000", "decay_steps": "6000"}
 
@@ -70,8 +71,11 @@ def test_a_papers_recipe_changes_only_in_size_and_the_ladder_leads_from_it_to_ou
     ("name", "condition", "good"), [("ghost-paper", "unet", 2), ("amazingft-ladder", "0-paper", 0)]
 )
 def test_a_diverged_training_is_recorded_with_its_last_good_swaps(name, condition, good, tmp_path, monkeypatch):
-    check = Checkpoints.check
-    monkeypatch.setattr(Checkpoints, "check", lambda self, loss, **_: check(self, np.nan if self.step > good else loss))
+    def check(self, *given, **options):
+        if self.step > good:
+            raise Diverged("planted")
+
+    monkeypatch.setattr(Checkpoints, "check", check)
     table = studies.ablate(name, tmp_path, "smoke", [condition], seeds=[0], workers=1, changes={"save_seconds": 0})
     values = table[table["condition"] == condition].set_index("metric")["value"]
     assert (values["diverged"], values["steps"], "identity_retrieval" in values) == (1, good, bool(good))
@@ -81,6 +85,21 @@ def test_a_diverged_training_is_recorded_with_its_last_good_swaps(name, conditio
     assert len(records.curves(name)) == good and (condition in pictures) == bool(good)
     for row, truth in {"source": trial.portraits.images, "target": trial.target.images}.items():
         assert (pictures[row] - truth).abs().mean() < 0.03
+
+
+def test_the_figure_of_strips_puts_each_conditions_swaps_under_its_name(tmp_path):
+    greys = {"true swap": 0.8, "b": 0.6, "a": 0.4, "no swap": 0.2}
+
+    def measure(cell, folder):
+        sources = torch.zeros(1, 3, 16, 16) if cell.condition == "no swap" else None
+        records.keep_strip(folder, torch.full((2, 3, 16, 16), greys[cell.condition]), sources)
+        return [{"judge": "", "metric": "", "value": 0}]
+
+    runner.run(runner.Study("toy", list(map(runner.Cell, greys)), measure), tmp_path, workers=1)
+    shown = {ax.get_title(): ax.images[0].get_array().mean() for ax in records.show_strips(tmp_path, ["a"]).axes[:4]}
+    assert shown == pytest.approx({"source": 0, "target": 0.2, "a": 0.4, "true swap": 0.8}, abs=0.02)
+    with pytest.raises(UserError, match="no learning curves"):
+        records.plot_curves(tmp_path)
 
 
 def test_what_ships_beside_the_tables_is_small():

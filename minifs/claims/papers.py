@@ -88,7 +88,7 @@ CLAIMS: dict[str, list[Claim]] = {
               higher("pipeline", "degraded_gain_db", "restored", 0)),
         Claim("ghost-small-source", 7, "Fig. 10: a small source weakens the identity", "in pictures",
               lower("pipeline", "identity_to_source", "source-9x", "adaptive", "source-3x")),
-        Claim("ghost-rivals", 12, "Table 3, Table 4: it leads other methods on FaceForensics++",
+        Claim("ghost-rivals", 7, "Table 3, Table 4: it leads other methods on FaceForensics++",
               "retrieval 90.61 (1.5% better), eyes 2.02 (1% better), shape 0.64 (best in §VI, second in the abstract)",
               NO_RIVALS),
         Claim("ghost-speed", 7, "Table 5: speed at 1080p", "12 frames/s on a V100",

@@ -20,7 +20,8 @@ def tally(rows: list[Row]) -> str:
             counts = ", ".join(f'{verdicts[verdict]} "{verdict}"' for verdict in VERDICTS if verdicts[verdict])
             sentences.append(f"Judged {words}: {counts}.")
             if agree[True] or agree[False]:
-                sentences.append(f"We agree with the paper on {agree[True]} of these, and disagree on {agree[False]}.")
+                yes, no = agree[True] or "none", agree[False] or "none"
+                sentences.append(f"The paper agrees with {yes} of these, and disagrees with {no}.")
     if untested := sum(row["verdict"] == NOT_TESTABLE for row in rows):
         sentences.append(f"{untested} cannot be tested here.")
     return " ".join(sentences)

@@ -24,7 +24,7 @@ def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float
     figure.set_layout_engine("compressed", w_pad=0.01, h_pad=0.01, wspace=0.01, hspace=0.01)
     for axes, (label, images) in zip(grid, rows.items(), strict=True):
         for ax, image in zip(axes, images.detach().float().clamp(0, 1).cpu(), strict=False):
-            ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0), extent=(0, 1, 1, 0), interpolation="lanczos")
+            ax.imshow(image.expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=(0, 1, 1, 0), interpolation="lanczos")
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False, xlim=(0, 1), ylim=(1, 0), aspect=height / width)
         axes[0].set_ylabel(label, fontsize=9)
