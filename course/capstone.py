@@ -8,6 +8,7 @@ Run it again to resume, or to add weights. Any edit to this file starts the trai
 
 import argparse
 import hashlib
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +26,7 @@ from minifs.training import Batch, fit
 
 METRIC = "gaze_error_truth_deg"  # the claim: my loss lowers this
 PAIRS = [(20, 26), (36, 20), (6, 24)]  # source, target
+trial_of = cache(Trial.of)  # all conditions of a pair share its test pictures
 
 
 def my_loss(y: Tensor, y_hat: Tensor, mask: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ class MyRecipe(liae.LIAERecipe):
 def measure(cell: runner.Cell, folder: Path) -> pd.DataFrame:
     """Train one pair at one weight, and score its swaps of pictures that it has not seen."""
     settings = liae.LIAESettings.restore(cell.settings["liae"])
-    trial = Trial.of([(settings.source_person, settings.target_person)], min(settings.each, 200), settings.size)
+    trial = trial_of(((settings.source_person, settings.target_person),), min(settings.each, 200), settings.size)
     if cell.condition in CONTROLS:
         swaps = trial.controls()[cell.condition]
     else:
