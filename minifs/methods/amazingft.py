@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minifs import devices, geometry
+from minifs.data.faceset import FaceSet
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.pose import mean_nose
@@ -41,6 +42,7 @@ class AmazingFTSettings(SharedSettings, AmazingFTPaperSettings):
         "uniform_init": True,
         "eye_gaze": 0.0,
         "matching": 0.0,
+        "jaw": 0.0,
         "pose_hint": False,
         "critic_shift": False,
     }
@@ -74,6 +76,10 @@ def hinted(background: Tensor, hole: Tensor, target: Faces, hint: bool) -> Tenso
 
 class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     settings: AmazingFTSettings
+
+    def __init__(self, settings: AmazingFTSettings, faces: FaceSet, experts: Experts) -> None:
+        super().__init__(settings, faces, experts)
+        self.jaw = settings.jaw
 
     def stage(self) -> int | None:
         return self.grown() if self.experts.all_builtin else None
@@ -110,19 +116,19 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         source, target = examples(self)
-        code = encode(self.network, self.experts, source)
-        swaps, _ = self.fast(draw, self.network, self.experts, target, code, self.settings.pose_hint)
+        code = encode(self.network, self.experts, source, self.jaw)
+        swaps, _ = self.fast(draw, self.network, self.experts, target, code, self.jaw, self.settings.pose_hint)
         return strip(source.images, target.images, swaps[-1])
 
 
-def encode(network: AmazingFT, experts: Experts, faces: Faces) -> Tensor:
-    return describe(network, experts, *parse(faces, experts.parse(faces.images))[:2])
+def encode(network: AmazingFT, experts: Experts, faces: Faces, jaw: float = 0.0) -> Tensor:
+    return describe(network, experts, *parse(faces, experts.parse(faces.images), jaw)[:2])
 
 
 def draw(
-    network: AmazingFT, experts: Experts, target: Faces, source: Tensor, hint: bool = False
+    network: AmazingFT, experts: Experts, target: Faces, source: Tensor, jaw: float = 0.0, hint: bool = False
 ) -> tuple[list[Tensor], Tensor]:
-    parsed = parse(target, experts.parse(target.images))
+    parsed = parse(target, experts.parse(target.images), jaw)
     tokens = describe(network, experts, parsed.inner, parsed.semantics)
     return network(tokens, source.expand_as(tokens), hinted(parsed.background, parsed.hole, target, hint), parsed.hole)
 
@@ -135,17 +141,18 @@ class AmazingFTSwapper:
     def __init__(self, run: str | Path | Run = "amazingft", experts: Experts | None = None) -> None:
         run = Run.open(run, "amazingft")
         self.experts, settings = trained_with(run, "features", experts), AmazingFTSettings.restore(run.settings)
-        self.size, self.hint, self.device = settings.size, settings.pose_hint, devices.best_device()
+        self.size, self.jaw, self.hint = settings.size, settings.jaw, settings.pose_hint
+        self.device = devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
 
     @torch.no_grad()
     def encode(self, source: Faces | None) -> Tensor:
-        return encode(self.network, self.experts, one_source(source).to(self.device))
+        return encode(self.network, self.experts, one_source(source).to(self.device), self.jaw)
 
     @torch.no_grad()
     def draw(self, target: Faces, code: Tensor) -> tuple[list[Tensor], Tensor]:
         """The picture at each scale, and the correspondence matrix (N, target's place, source's place)."""
-        inputs = self.network, self.experts, target.to(self.device), code, self.hint
+        inputs = self.network, self.experts, target.to(self.device), code, self.jaw, self.hint
         pictures, matrix = devices.mixed(draw, *inputs, device=self.device)
         return [picture.to(target.images.device) for picture in pictures], matrix.to(target.images.device)
 

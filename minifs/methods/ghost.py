@@ -51,6 +51,7 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
         "hue": 0.0,
         "perceptual": 0.0,
         "matching": 0.0,
+        "jaw": 0.0,
         "pose_hint": False,
         "critic_shift": False,
     }
@@ -87,7 +88,7 @@ def composite(generated: Tensor, target: Faces, veil: bool) -> Tensor:
     return target.images.lerp(generated, face)
 
 
-def veiled(target: Faces, veil: bool = True) -> Tensor:
+def veiled(target: Faces, veil: bool = True, jaw: float = 0.0) -> Tensor:
     """The targets with most of their identity masked out. Their eyes and open mouths stay, and a blur of the light.
 
     Shown the whole face, a small network copies it, and fools the recogniser with blotches on top. With the
@@ -99,10 +100,11 @@ def veiled(target: Faces, veil: bool = True) -> Tensor:
     skin = bare_skin(landmarks, size) + 1e-6
     tone = (images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
     blur = F.interpolate(F.adaptive_avg_pool2d(images, 8), size, mode="bilinear")
-    beard = geometry.soft_hull(geometry.pick(landmarks, (*range(1, 16), 30)), size, 0.04, 0.03)
+    beard = geometry.soft_hull(geometry.pick(landmarks, (*range(1, 16), 30)), size, 0.04 + jaw, 0.03)
     kept = [geometry.soft_hull(landmarks[:, part], size, 0.012, 0.008) for part in (LEFT_EYE, RIGHT_EYE, INNER_LIPS)]
     return images.lerp(
-        blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - torch.stack(kept).sum(0)).clamp(min=0)
+        blur.lerp(tone, beard),
+        geometry.face_mask(landmarks, size, jaw=jaw) * (1 - torch.stack(kept).sum(0)).clamp(min=0),
     )
 
 
@@ -119,7 +121,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         if settings.teacher:
             run = Run.open(settings.teacher, "ghost")
             its = GHOSTSettings.restore(run.settings)
-            for name in ("size", "veil", "pose_hint"):
+            for name in ("size", "veil", "jaw", "pose_hint"):
                 if getattr(its, name) != getattr(settings, name):
                     raise UserError(f"The teacher has {name}={getattr(its, name)}, and so must its student.")
             network = its.network(trained_with(run, "identity", experts))
@@ -136,7 +138,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 
     def prepare(self, batch: Batch) -> Batch:
         s, batch = self.settings, super().prepare(batch)
-        inputs = veiled(batch["target"], s.veil)
+        inputs = veiled(batch["target"], s.veil, s.jaw)
         inputs = grid_warp(inputs, batch["nodes"]) if s.warp else inputs
         batch["inputs"] = hinted(inputs, batch["target"], s.pose_hint)
         return batch | {"real": batch["target"].images} if s.real_targets else batch
@@ -146,7 +148,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 
     def attributes(self, y: Tensor, target: Faces) -> list[Tensor]:
         s = self.settings
-        return super().attributes(hinted(veiled(replace(target, images=y), s.veil), target, s.pose_hint), target)
+        return super().attributes(hinted(veiled(replace(target, images=y), s.veil, s.jaw), target, s.pose_hint), target)
 
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         return hinge(scores, real) if self.settings.average_scales else super().adversarial(scores, real)
@@ -189,7 +191,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         (source, target), veil = examples(self), self.settings.veil
-        inputs = hinted(veiled(target, veil), target, self.settings.pose_hint)
+        inputs = hinted(veiled(target, veil, self.settings.jaw), target, self.settings.pose_hint)
         generated = self.fast(self.network, inputs, self.experts.identity(source.images))
         return strip(source.images, target.images, composite(generated, target, veil))
 
@@ -202,7 +204,7 @@ class GHOSTSwapper:
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
         self.experts, settings = trained_with(run, "identity", experts), GHOSTSettings.restore(run.settings)
-        self.size, self.veil, self.hint = settings.size, settings.veil, settings.pose_hint
+        self.size, self.veil, self.jaw, self.hint = settings.size, settings.veil, settings.jaw, settings.pose_hint
         self.device = devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
         devices.round_weights(self.network, self.device)
@@ -214,7 +216,7 @@ class GHOSTSwapper:
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
         home, target = target.images.device, target.to(self.device)
-        inputs = hinted(veiled(target, self.veil), target, self.hint), code.expand(len(target), -1)
+        inputs = hinted(veiled(target, self.veil, self.jaw), target, self.hint), code.expand(len(target), -1)
         images = composite(devices.mixed(self.network, *inputs, device=self.device), target, self.veil).to(home)
         return images, torch.ones_like(images[:, :1])
 

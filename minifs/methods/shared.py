@@ -38,6 +38,7 @@ class SharedSettings:
     face: float = between(0.0, 0)  # the weight of DSSIM and L1 in the face, for pairs of one person,
     hue: float = between(0.0, 0)  # of a loss on chromaticity, without which an identity loss paints blotches,
     matching: float = between(0.0, 0)  # and of pix2pixHD's loss on the discriminator's features, for such pairs
+    jaw: float = between(0.0, 0, 0.06)  # hide this much of the crop beyond the target's jaw, where a beard shows
     pose_hint: bool = False  # show the generator where an average nose would be
     critic_shift: bool = False  # shift what the discriminator sees, so that its strides draw no grid
 
