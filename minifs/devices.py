@@ -1,9 +1,11 @@
 """Where networks run, and in what precision and memory layout."""
 
+import ctypes
 import os
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -96,6 +98,21 @@ def upload(rows: Any, device: torch.device) -> Any:
 def has_room(device: torch.device, size: int) -> bool:
     """Whether so many bytes of data may stay on the device: at most a quarter of a CUDA card's free memory."""
     return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Make glibc keep freed memory. It hands each large tensor back, and the next step faults its pages in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, (trim_threshold, mmap_threshold, mmap_max) = ctypes.CDLL(None), (-1, -3, -4)  # from malloc.h
+    libc.mallopt(mmap_max, 0), libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # the values at which glibc's own tuning ends
+        libc.mallopt(mmap_max, 65536), libc.mallopt(mmap_threshold, 2**25), libc.mallopt(trim_threshold, 2**26)
+        libc.malloc_trim(0)
 
 
 def round_weights(network: Network, device: torch.device) -> Network:

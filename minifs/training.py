@@ -141,6 +141,7 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
     if checkpoints.step < settings.steps:
         with (
             seeded(settings.seed),
+            devices.reusing_memory(),
             checkpoints.writing(),
             progress_bar(None, settings.steps, recipe.method, trainer.leads, initial=checkpoints.step) as bar,
         ):

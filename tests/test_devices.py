@@ -1,10 +1,13 @@
+import platform
 from types import SimpleNamespace
 
 import pytest
 import torch
 from commands import answer, refusal
+from no_host import on_meta
 
 from minifs import UserError, devices
+from minifs.methods import amazingft, ghost, liae
 
 
 @pytest.mark.parametrize(
@@ -82,3 +85,22 @@ def test_one_choice_keeps_a_whole_command_off_the_gpu(gpu, monkeypatch, tmp_path
     line = f"swap {face} --model ghost --restorer restorer --source {face} --out {tmp_path / 'swap.png'}"
     assert answer(f"{line} --device cpu")["swapped"] == 1
     assert "Did you mean 'cuda'" in refusal(f"{line} --device cude")
+
+
+@pytest.mark.parametrize("method", [liae, ghost, amazingft])
+def test_a_training_on_the_cpu_keeps_its_experts_there(tmp_path, method):
+    with on_meta():  # whose answers could not be read
+        assert method.train(tmp_path, preset="smoke", steps=1, device="cpu").step == 1
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_a_large_tensor_reuses_the_pages_of_the_last():
+    import resource
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        bytearray(2**26)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with devices.reusing_memory():
+        assert min(faults() for _ in range(3)) < 16  # of 16,384 pages, or 32 huge ones

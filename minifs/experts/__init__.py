@@ -47,6 +47,7 @@ class Experts:
         l2cs: str | Path | None = None,
         vgg: bool | str | Path | None = None,
         inception: bool = False,
+        device: str = "auto",
     ) -> None:
         """Choose the networks. `names` then says which has each role.
 
@@ -54,12 +55,13 @@ class Experts:
         l2cs        an L2CS-Net checkpoint, for `gaze`
         vgg         VGG-19 for `features`: True for torchvision's download, or a file
         inception   Inception v3 for `distribution_features`
+        device      where they read crops that come on the CPU
         """
         if name not in ("builtin", "insightface"):
             raise UserError(f"There are no experts called {name!r}. Choose builtin or insightface.")
         if name == "builtin" and (root is not None or pack != "buffalo_l"):
             raise UserError("A model root or pack is for the insightface experts. Choose those as well.")
-        self.name, self.device = name, devices.best_device()
+        self.name, self.device = name, devices.best_device(device)
         self._pack = insight.Pack(pack, root) if name == "insightface" else None
         self._outside: dict[str, outside.Outside] = {}
         if l2cs is not None:

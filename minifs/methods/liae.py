@@ -113,7 +113,7 @@ class LIAERecipe(LIAEPaper):
     def __init__(
         self, settings: LIAESettings, source: FaceSet, target: FaceSet, experts: Experts | None = None
     ) -> None:
-        super().__init__(settings, source, target, experts or Experts())
+        super().__init__(settings, source, target, experts or Experts(device=settings.device))
         self.inputs = {"source faces": fingerprint(source), "target faces": fingerprint(target)}
         if not settings.dfl_pretraining:
             self.warp = settings.warp
@@ -272,7 +272,7 @@ def train(
     changes = {"steps": steps, "seed": seed} | overrides
     pretrain = parse("pretrain", overrides.get("pretrain") or False, bool)
     settings = settings_for(out, "liae", PRETRAINING if pretrain else PRESETS, preset, changes)
-    experts = experts or Experts()
+    experts = experts or Experts(device=settings.device)
     sets = face_sets(settings, source, target, experts, person, track)
     given: list[Footage] = [side for side in (source, target) if side is not None] or [None]
     recipe = LIAERecipe(settings, *sets, experts)

@@ -118,7 +118,8 @@ def train_on_people(
     `data` is a face set, or a folder with a subfolder for each person. Without it, avatars stand in.
     In each file, a picture of the `person` or a `track` number chooses among several people.
     """
-    settings, experts = settings_for(out, kind.method, presets, preset, changes), experts or Experts()
+    settings = settings_for(out, kind.method, presets, preset, changes)
+    experts = experts or Experts(device=settings.device)
     if data is None:
         refuse_choice(person, track)
         faces = avatar_set(TRAIN_PEOPLE[: settings.people], settings.each, settings.size, margin=1.125, restyle=True)
