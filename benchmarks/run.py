@@ -12,6 +12,7 @@ import lessons
 import memory
 import pipeline
 import quality
+import retrieval
 import steps
 import torch
 
@@ -32,7 +33,8 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         groups = [steps.results(only), pipeline.results(only), lessons.widget_rows(only)]
         if options.long:
-            groups += [quality.results(only, folder), lessons.lesson_rows(only, folder), memory.results(only)]
+            groups += [quality.results(only, folder), retrieval.results(only, folder)]
+            groups += [lessons.lesson_rows(only, folder), memory.results(only)]
         results = list(chain(*groups))
     if not results:
         parser.error(f"no benchmark has {options.only!r} in its name. Some need --long")
