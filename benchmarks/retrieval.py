@@ -23,9 +23,13 @@ from minifs.settings import change
 METHODS: dict[str, Any] = {"GHOST": ghost, "AmazingFT": amazingft}
 GOALS = {"GHOST": 0.75, "AmazingFT": 0.70}
 BUDGETS = [500, 700, 1000, 1400, 2000, 2800, 4000, 5600]
-FIRST = {"GHOST": {"0.2.0": 1400, "now": 1000}, "AmazingFT": {"0.2.0": 2800, "now": 1400}}  # the budget to try first
+FIRST = {"GHOST": {"0.2.0": 1400, "now": 1000}, "AmazingFT": {"0.2.0": 2800, "now": 1000}}  # the budget to try first
 # What was different in 0.2.0
-FORMERLY: dict[str, dict[str, Any]] = {"GHOST": {}, "AmazingFT": {}}
+FORMERLY: dict[str, dict[str, Any]] = {
+    "GHOST": {"blocks": 2, "critic": 16, "rate": 2e-3, "final_rate": 0.05, "pose_hint": False, "warp": 0.05, "hue": 0}
+    | {"same": 0.7, "identity": 15, "late_identity": 20},
+    "AmazingFT": {"pose_hint": False, "warp": 0.06, "identity": 0.3},
+}
 
 
 def fitted(method: str, recipe: str, steps: int) -> Any:

@@ -53,8 +53,8 @@ class AmazingFTSettings(SharedSettings, AmazingFTPaperSettings):
 
 LAPTOP = AmazingFTSettings(
     size=64, grid=16, tokens=64, width=16, critic=12, optimiser="muon", uniform_init=True, batch=8, rate=2e-3,
-    steps=1400, warmup_steps=50, decay_steps=1400, growth_steps=60, crop_jitter=True, warp=0.06,
-    same=0.75, l1_every_scale=True, adversarial=0.03, face=3, identity=0.3, hue=20, correspondence=2,
+    steps=1400, warmup_steps=50, decay_steps=1400, growth_steps=60, crop_jitter=True, pose_hint=True, warp=0.1,
+    same=0.75, l1_every_scale=True, adversarial=0.03, face=3, identity=0.5, hue=20, correspondence=2,
 )  # fmt: skip
 PRESETS = {
     "smoke": replace(

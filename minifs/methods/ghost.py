@@ -63,16 +63,16 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
 
 
 LAPTOP = GHOSTSettings(
-    size=64, width=8, widest=96, critic=16, optimiser="muon", batch=8, rate=2e-3,
+    size=64, blocks=1, width=8, widest=96, critic=8, optimiser="muon", batch=8, rate=3e-3, final_rate=0.1,
     steps=1500, warmup_steps=50, decay_steps=1500, second_stage=1000,
-    veil=True, crop_jitter=True, average_scales=True, real_targets=True, warp=0.05,
-    face=100, same=0.7, attribute=1, late_identity=20, eye_heatmaps=400, eye_gaze=0.5,
+    veil=True, pose_hint=True, crop_jitter=True, average_scales=True, real_targets=True, warp=0.08,
+    face=100, hue=300, same=0.6, attribute=1, identity=25, late_identity=25, eye_heatmaps=400, eye_gaze=0.5,
 )  # fmt: skip
 PRESETS = {
     "smoke": replace(LAPTOP, size=32, width=4, widest=16, critic=4, batch=2, steps=3, second_stage=1, people=4, each=2),
     "laptop": LAPTOP,
     "gpu": replace(
-        LAPTOP, size=128, width=24, widest=256, critic=32, batch=16, rate=1e-3,
+        LAPTOP, size=128, blocks=2, width=24, widest=256, critic=32, batch=16, rate=1e-3,
         steps=10_000, decay_steps=10_000, second_stage=6000, people=6000, save_seconds=60,
     ),
     "paper": GHOSTSettings(people=9000, each=20, save_seconds=600),

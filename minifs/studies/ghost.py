@@ -36,7 +36,7 @@ SECOND_STAGE: dict[str, dict[str, Any]] = {
 
 def study(preset: str, changes: dict[str, Any]) -> Study:
     refuse_fixed(changes, {"seed", "init", "teacher", "second_stage", "encoder", "blocks", *NO_EYES})
-    base = change(choose(ghost.PRESETS, preset, **changes), init="", **NO_EYES)
+    base = change(choose(ghost.PRESETS, preset, **changes), init="", blocks=2, **NO_EYES)
     test = {"size": base.size, "test_pairs": pairs_for(preset)}
     cells, late = control_cells(test), max(base.steps // 2, 1)
     for seed in SEEDS:
