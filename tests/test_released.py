@@ -23,6 +23,12 @@ from minifs.studies import gaze, read_results, runner
 RELEASED = Path(__file__).parent / "data" / "released"
 LOSSES = json.loads((RELEASED / "losses.json").read_text())
 TRAIN = {"liae": liae.train, "ghost": ghost.train, "amazingft": amazingft.train, "restorer": restorer.train}
+# The changelog's settings for the presets that have changed since
+RETUNED = {
+    "ghost": {"blocks": 2, "rate": 2e-3, "final_rate": 0.05, "pose_hint": False, "warp": 0.05, "hue": 0, "same": 0.7}
+    | {"identity": 15, "late_identity": 20},
+    "amazingft": {"pose_hint": False, "warp": 0.06, "identity": 0.3},
+}
 
 
 def test_the_fingerprints_in_stored_runs_and_studies_still_match():
@@ -45,7 +51,9 @@ def test_the_renderer_still_draws_the_pictures_of_its_version():
 @pytest.mark.parametrize("case", LOSSES)
 def test_the_small_presets_give_the_released_losses(case, tmp_path):
     method, preset, *_ = case.split()
-    options = {"preset": preset, "steps": 3, "precision": "fp32", "device": "cpu", **LOSSES[case]["changes"]}
+    options = {"preset": preset, "steps": 3, "precision": "fp32", "device": "cpu"}
+    options |= RETUNED.get(method, {}) | ({"critic": 16} if case.startswith("ghost laptop") else {})
+    options |= LOSSES[case]["changes"]
     run = experts.train("gaze", tmp_path, **options) if method == "expert" else TRAIN[method](tmp_path, **options)
     log = run.log().drop(columns=["step", "seconds"]).to_dict("list")
     assert log.keys() == LOSSES[case]["log"].keys()
@@ -64,6 +72,11 @@ def test_a_released_run_swaps_and_resumes_with_its_own_settings(method, tmp_path
     assert run.settings.items() >= (Run(RELEASED / method).settings | {"steps": 4}).items()
     wanted = json.loads((RELEASED / "resumed.json").read_text())[method]
     assert list(run.log()["loss"]) == pytest.approx(wanted, rel=0.005)
+
+
+@pytest.mark.parametrize("method", RETUNED)
+def test_a_released_run_resumes_under_the_name_of_its_retuned_preset(method, tmp_path):
+    assert TRAIN[method](shutil.copytree(RELEASED / method, tmp_path / method), preset="smoke", steps=3).step == 3
 
 
 def test_a_released_detector_scores_and_resumes(tmp_path):

@@ -121,11 +121,11 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         if settings.teacher:
             run = Run.open(settings.teacher, "ghost")
             its = GHOSTSettings.restore(run.settings)
-            for name in ("size", "veil", "jaw", "pose_hint"):
+            for name in ("size", "veil", "jaw"):
                 if getattr(its, name) != getattr(settings, name):
                     raise UserError(f"The teacher has {name}={getattr(its, name)}, and so must its student.")
             network = its.network(trained_with(run, "identity", experts))
-            self.teacher = run.trained(network, self.device).requires_grad_(False)
+            self.teacher, self.teacher_hint = run.trained(network, self.device).requires_grad_(False), its.pose_hint
 
     def discriminators(self) -> nn.ModuleDict:
         discriminators = super().discriminators()
@@ -140,7 +140,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         s, batch = self.settings, super().prepare(batch)
         inputs = veiled(batch["target"], s.veil, s.jaw)
         inputs = grid_warp(inputs, batch["nodes"]) if s.warp else inputs
-        batch["inputs"] = hinted(inputs, batch["target"], s.pose_hint)
+        batch |= {"unhinted": inputs, "inputs": hinted(inputs, batch["target"], s.pose_hint)}
         return batch | {"real": batch["target"].images} if s.real_targets else batch
 
     def generate(self, z_att: list[Tensor], z_id: Tensor, target: Faces) -> Tensor:
@@ -184,7 +184,8 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         )
 
     def distillation(self, batch: Batch) -> Tensor:
-        taught = composite(self.fast(self.teacher, batch["inputs"], batch["z_id"]), batch["target"], self.settings.veil)
+        inputs = hinted(batch["unhinted"], batch["target"], self.teacher_hint)
+        taught = composite(self.fast(self.teacher, inputs, batch["z_id"]), batch["target"], self.settings.veil)
         maps = (self.fast(self.experts.features, images) for images in (batch["swaps"], taught))
         return mse(batch["swaps"], taught) + 0.05 * perceptual_loss(*maps)
 
