@@ -45,11 +45,14 @@ print(f"by name, among seven: {(names == np.where(smiling, 'happiness', 'neutral
 
 
 def report(name, files):
-    verdicts = Counter()
+    verdicts, highest = Counter(), -np.inf
     for file in files:
         with suppress(BadFile):  # it shows no face
-            verdicts[detect(file, experts=experts)["verdict"]] += 1
-    print(f"{name}:", ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS), flush=True)
+            result = detect(file, experts=experts)
+            verdicts[result["verdict"]] += 1
+            highest = max(highest, result["log_odds"]["image"])
+    answers = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS)
+    print(f"{name}: {answers}; the network's log-odds reach {highest:.1f}", flush=True)
 
 
 def saved(pictures):

@@ -55,10 +55,10 @@ def test_auc_counts_a_tie_as_half():
 
 
 def rows(count=1, **changes):
-    """A sharp, real face that stares and never blinks."""
+    """A sharp but smoothed real face that stares and never blinks."""
     still = {"entropy_bits": 6, "surround_entropy_bits": 7, "emotion": 0, "eye_pitch_deg": 0.0, "eye_yaw_deg": 0.0}
     return pd.DataFrame(
-        still | {"eye_opening": 4, "log_odds": -5, "sharpness": 0, "softness": 0} | changes, range(count)
+        still | {"eye_opening": 4, "log_odds": -5, "sharpness": 0, "softness": 0, "grain": -2} | changes, range(count)
     )
 
 
@@ -87,6 +87,12 @@ def test_the_cues_of_a_clip_worked_by_hand_never_count_against_a_face():
 def test_no_sign_decides_alone(log_odds, sharpness, softness, verdict, score):
     result = decide(rows(log_odds=log_odds, sharpness=sharpness, softness=softness))
     assert result["verdict"] == verdict and result["score"] == pytest.approx(score)
+
+
+def test_a_sharp_swap_is_caught_where_the_head_has_grain_and_the_network_is_sure():
+    assert decide(rows(log_odds=7, grain=0))["score"] == pytest.approx(1 / (1 + np.exp(-2.2)))
+    assert decide(rows(log_odds=5, grain=0))["score"] is None  # real faces reach this
+    assert decide(rows(log_odds=9, grain=0, sharpness=-1))["score"] is None
 
 
 def test_detail_tells_a_soft_face_from_a_soft_picture():
@@ -170,6 +176,22 @@ def test_a_treated_photo_is_not_accused_and_its_swap_is(real_data, tmp_path):
         assert (detect(tmp_path / "real.png")["score"] or 0) < 0.5, how
     swap_file(target, load_swapper("ghost"), tmp_path / "swap.jpg", source=source, label=False)
     assert detect(tmp_path / "swap.jpg")["score"] > 0.5
+
+
+def test_a_turned_heads_swap_has_soft_eyes_beside_its_sharp_outline(real_data, tmp_path):
+    people, swapper = london.people(real_data / "london", "test"), load_swapper("amazingft")
+    for who, view in zip(people, ["neutral_left_3quarter.jpg", "smiling_right_3quarter.jpg"], strict=False):
+        out = tmp_path / view
+        swap_file(who / view, swapper, out, source=people[2] / "neutral_front.jpg", label=False)
+        result = detect(out)
+        assert result["verdict"] == "likely a swap" and result["log_odds"]["softness"] == 2  # the most that it adds
+
+
+def test_a_filter_that_keeps_a_head_sharp_takes_its_grain(real_data):
+    faces = next(main_faces(london.people(real_data / "london", "test")[0] / "neutral_front.jpg", 256, Experts(), 1.5))
+    photo = to_uint8(faces.images[0])
+    detail = read_detail([photo, TREATMENTS["bilateral filter"](photo)], 256 * faces.landmarks.expand(2, -1, -1))
+    assert (detail["sharpness"] > -0.75).all() and list(detail["grain"] > -0.5) == [True, False]
 
 
 def test_a_swap_of_the_smaller_of_two_faces_is_found(tmp_path):

@@ -32,8 +32,10 @@ def band_energies(image: np.ndarray) -> np.ndarray:
 
 
 def regions(landmarks: Tensor) -> Tensor:
-    """(N, 1 + SECTORS, GRID, GRID): both eyes, then the sectors of a ring of hair, ears and outline."""
+    """(N, 1 + SECTORS, GRID, GRID): the eyes, then the sectors of a ring of hair, ears and outline."""
     eyes = torch.minimum(*(hull_distance(landmarks[:, eye], GRID) for eye in (LEFT_EYE, RIGHT_EYE))) < 0.035 / MARGIN
+    # A turned head's far eye lies against the outline, which a swap leaves sharp.
+    eyes &= hull_distance(landmarks[:, : BROWS.stop], GRID) < -0.08 / MARGIN
     forehead = landmarks[:, BROWS] + 0.3 * (landmarks[:, 27:28] - landmarks[:, 33:34])
     outside = MARGIN * hull_distance(torch.cat([landmarks, forehead], 1), GRID)
     x, y = (pixel_centres(GRID, GRID) - landmarks[:, 30, None, None, None]).unbind(-1)
@@ -42,10 +44,11 @@ def regions(landmarks: Tensor) -> Tensor:
 
 
 def read_detail(frames: list[np.ndarray], landmarks: Tensor) -> pd.DataFrame:
-    """For one face in each frame, the `sharpness` of its head, and the `softness` of its eyes beside that.
+    """For one face in each frame, the `sharpness` and `grain` of its head, and the `softness` of its eyes.
 
     Sharpness is log₂ of the fine band's amplitude over the coarse band's, so contrast cancels. The head's is the
-    median of its sectors, which a subtitle or a sharp thing behind it cannot raise.
+    median of its sectors, which a subtitle or a sharp thing behind it cannot raise. Grain is log₂ of the fine band's
+    median amplitude there. A smoothing filter can keep the edges sharp, but it wipes out the grain between them.
     """
     faces = Faces.cut(frames, landmarks, SIZE, MARGIN)
     energies = torch.from_numpy(np.stack([band_energies(image) for image in faces.images.movedim(1, -1).numpy()]))
@@ -54,4 +57,6 @@ def read_detail(frames: list[np.ndarray], landmarks: Tensor) -> pd.DataFrame:
     sharpness = ((fine + 1e-6) / (coarse + FLAT)).log2() / 2
     head = sharpness[:, 1:].quantile(0.5, dim=1)
     softness = (head - sharpness[:, 0]) * (coarse[:, 0] > 2 * FLAT)  # eyes in the dark are hidden, not soft
-    return pd.DataFrame({"sharpness": head.numpy(), "softness": softness.numpy()})
+    ring = energies[..., 0].flatten(1).where(masks[:, 1:].any(1), torch.nan)
+    grain = (ring.nanmedian(1).values.nan_to_num() + 1e-6).log2() / 2
+    return pd.DataFrame({"sharpness": head.numpy(), "softness": softness.numpy(), "grain": grain.numpy()})

@@ -36,6 +36,8 @@ SHARP_ENOUGH = -0.75  # about a crop of 80 px. A head with less detail is nearly
 SHARP_EYES = -0.7  # no face of 64 px has sharper ones, but a beautified face does
 SOFT, SOFTEST = 0.4, 1.25  # eyes under the first are like a real face's, and past the second add nothing more
 SOFTNESS_WEIGHT = 8  # log-odds for each unit of softness over 1
+GRAINY = -0.5  # a head with more grain has not been smoothed
+SURE = 6  # the network's log-odds that then need no soft eyes. Real faces reach 5: check it after retraining
 
 VERDICTS = ["no sign of a swap", "cannot tell", "likely a swap"]  # from the least suspect
 NO_SIGN, CANNOT_TELL, SWAP = VERDICTS
@@ -75,14 +77,17 @@ def evidence(frames: pd.DataFrame) -> dict[str, float]:
 
 
 def decide(frames: pd.DataFrame) -> dict[str, Any]:
-    """The answer for one face. The network takes some smooth real faces for swaps, so it never decides alone."""
+    """The answer for one face. The network takes some smooth real faces for swaps, so it needs a second sign."""
     parts, clear = evidence(frames), detailed(frames)
     soft, trust = clear["softness"].mean() > SOFT, len(clear) / len(frames)
     eyes = (clear["sharpness"] - clear["softness"]).mean()
+    suspect = sum(parts.values()) > 0
     if trust < 0.5:
         verdict, reason = CANNOT_TELL, "the head is too small, enlarged or blurred for a swap to show"
-    elif soft and eyes < SHARP_EYES and sum(parts.values()) > 0:
+    elif soft and eyes < SHARP_EYES and suspect:
         verdict, reason = SWAP, "the face has a swap's texture, and its eyes are softer than the head around it"
+    elif clear["grain"].mean() > GRAINY and parts["image"] > SURE and suspect:
+        verdict, reason = SWAP, "the face has a swap's texture, and the head around it shows no sign of smoothing"
     elif soft:
         verdict, reason = CANNOT_TELL, "the eyes are softer than the head, but smoothing or poor focus can do that too"
     elif parts["image"] > 0:

@@ -16,6 +16,10 @@ def blurred(image: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma)
 
 
+def noisy(image: np.ndarray) -> np.ndarray:
+    return (image + np.random.default_rng(0).normal(0, 3, (*image.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+
+
 def beautified(image: np.ndarray) -> np.ndarray:
     for _ in range(3):
         image = cv2.bilateralFilter(image, 9, 60, 9)
@@ -35,4 +39,6 @@ TREATMENTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "JPEG 10": lambda x: recompressed(x, 10),
     "WebP 10": lambda x: recompressed(x, 10, ".webp"),
     "enlarged, JPEG 30": lambda x: recompressed(resized(x, 1.5), 30),
+    "enlarged, noise": lambda x: noisy(resized(x, 2.5)),
+    "bilateral filter, noise": lambda x: noisy(beautified(x)),
 }
