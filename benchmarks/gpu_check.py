@@ -47,7 +47,7 @@ def expect(holds: bool, measured: str) -> str:
 
 
 def laptop(method: str, **changes: Any) -> Trainer:
-    return trainer(METHODS[method].PRESETS["laptop"], init="", **TWO_STAGES[method], **changes)
+    return trainer(METHODS[method].PRESETS["laptop"], init="", **{"graph": True} | TWO_STAGES[method] | changes)
 
 
 def weights(made: Trainer) -> torch.Tensor:
@@ -114,7 +114,7 @@ def step_row(method: str, preset: str) -> Row:
         made.read()
 
     torch.cuda.reset_peak_memory_stats()
-    steps(graph := trainer(settings))
+    steps(graph := trainer(settings, graph=True))
     megabytes = torch.cuda.max_memory_reserved() // 10**6
     steps(eager := trainer(settings, graph=False))
     torch.cuda.set_sync_debug_mode("error")

@@ -40,7 +40,7 @@ class Settings:
     init: str = ""  # start from the weights of this run: a shipped name or a folder
     device: str = one_of("auto", ["auto", "cpu", "cuda", "mps"])
     precision: str = one_of("auto", ["auto", "fp32"])
-    graph: bool = True  # on CUDA, replay the step as a graph
+    graph: bool = False  # on CUDA, replay the step as a graph
     save_seconds: float = between(20.0, 0)
 
     # These may differ when a run is resumed, perhaps on another machine.
@@ -62,7 +62,7 @@ class Settings:
 
     def stored(self) -> dict[str, Any]:
         """For a study's cell. It leaves out what `restore` fills in, so a new setting does not rename old cells."""
-        implied = {"graph": True, **self.FORMERLY}
+        implied = {"graph": False, **self.FORMERLY}
         return {name: value for name, value in asdict(self).items() if (name, value) not in implied.items()}
 
     @classmethod
