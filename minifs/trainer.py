@@ -4,6 +4,7 @@ The host draws each batch and queues its upload. The rest of a step needs nothin
 back, so the host runs ahead and a GPU never waits. Losses stay on the device until `read` is called.
 """
 
+import atexit
 import os
 import time
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ def join_processes(device: torch.device) -> tuple[torch.device, int, int]:
     from accelerate import PartialState
 
     state = PartialState(cpu=device.type != "cuda")
+    atexit.register(state.destroy_process_group)  # or its threads may abort the process as it ends
     return state.device, state.process_index, state.num_processes
 
 
