@@ -1,29 +1,67 @@
-"""Retrain the shipped GHOST, AmazingFT and restorer. The first two need a GPU, or days of a CPU.
+"""Retrain the shipped GHOST, AmazingFT and restorer.
 
     python data_scripts/train_one_shot.py DATA RUNS [ghost] [amazingft] [restorer]
 
-DATA is the output of `expert_data.py`. Each trains into RUNS/NAME, resuming if it is there, and is exported to
-minifs/assets/NAME.
+DATA is the output of `expert_data.py`. They learn from the teachers' people, so the judges have seen none of
+them. Each stage trains into a folder of RUNS, resuming if it is there. The last is exported to minifs/assets.
 """
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from shipped_faces import crowd
+import torch
+
+from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
+from minifs.data.faceset import FaceSet
+from minifs.geometry import zoom
 
 data, runs = map(Path, sys.argv[1:3])
-# Changes to the `laptop` presets
-# fmt: off
-SETTINGS = {
-    "ghost": {"steps": 2},
-    "amazingft": {"steps": 2},
-    "restorer": {"steps": 6000, "size": 256, "kept": 128, "patch": 128, "blocks": 3},
+MARGIN = 1.125
+# The discriminators and GHOST's Eq. 2 are left out: on a CPU they cost more steps than they are worth.
+# The rest of these settings are where the shipped weights differ from today's `laptop` presets.
+SHARED = {"adversarial": 0, "pose_hint": False, "rate": 2e-3, "final_rate": 0.05}
+GHOST = SHARED | {"width": 12, "attribute": 0, "blocks": 2, "warp": 0.05, "hue": 0, "same": 0.7, "identity": 15}
+AMAZINGFT = SHARED | {"correspondence": 4, "warp": 0.06, "identity": 0.3}
+LATE = GHOST | {"second_stage": 0}
+STAGES = {
+    "ghost": [
+        GHOST | {"steps": 6000, "decay_steps": 14_000, "second_stage": 10_000},
+        LATE | {"steps": 2000, "rate": 1.2e-3, "warp": 0.02, "late_identity": 15, "eye_gaze": 0.8},
+        LATE | {"steps": 1000, "rate": 7e-4, "warp": 0.04, "late_identity": 24, "eye_heatmaps": 0},
+    ],
+    "amazingft": [
+        AMAZINGFT | {"steps": 4500, "identity": 0.6, "hue": 0},
+        AMAZINGFT | {"steps": 1200, "rate": 1e-3, "warp": 0.04},
+        AMAZINGFT | {"steps": 600, "rate": 5e-4, "warp": 0.04, "identity": 0.45, "growth_steps": 0},
+    ],
+    "restorer": [{"steps": 2000}, {"steps": 3000, "rate": 1.5e-3}],
 }
-# fmt: on
 
-for name in sys.argv[3:] or SETTINGS:
-    faces = crowd(data, 256, 1000, 2) if name == "restorer" else crowd(data)
-    settings = {"decay_steps": SETTINGS[name]["steps"]} | SETTINGS[name]
-    run = import_module(f"minifs.methods.{name}").train(runs / name, faces, **settings)
+
+def crowd(size, people, each):
+    """Avatars, London's skin on avatars and London itself, as one set."""
+    folder = data / f"crowd-{size}"
+    if folder.exists():
+        return FaceSet(folder)
+    avatars = avatar_set(TRAIN_PEOPLE[:people], each, size, margin=MARGIN, restyle=True)
+
+    def batches():
+        yield from ((avatars.stored(index), {}) for index in torch.arange(len(avatars)).split(64))
+        for n, name in enumerate(["skins", "photos"], 1):
+            london = FaceSet(data / "teacher" / name)
+            for index in torch.arange(len(london)).split(64):
+                faces = london.faces(index, round(size * MARGIN), zoom(MARGIN))
+                yield replace(faces, person=faces.person + n * 10**6), {}
+
+    return FaceSet.write(folder, batches())
+
+
+for name in sys.argv[3:] or STAGES:
+    faces, init = crowd(128, 1000, 2) if name == "restorer" else crowd(64, 4000, 4), ""
+    for stage, settings in enumerate(STAGES[name], 1):
+        settings = {"decay_steps": settings["steps"], "seed": stage - 1} | settings
+        run = import_module(f"minifs.methods.{name}").train(runs / f"{name}-{stage}", faces, init=init, **settings)
+        init = str(run.folder)
     run.export(name, f"python data_scripts/train_one_shot.py DATA RUNS {name}")

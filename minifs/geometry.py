@@ -202,10 +202,9 @@ def feature_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
     return soft_hull(torch.cat([raised, landmarks[:, BROWS.start :]], 1), size, 0.085, blur)
 
 
-def face_mask(landmarks: Tensor, size: int, blur: float = 0.0, jaw: float = 0.0) -> Tensor:
-    """M_face: the hull of the face, with room around its features, and `jaw` of the crop beyond the lower jaw."""
-    mask = torch.maximum(soft_hull(landmarks, size, 0.01, blur), feature_mask(landmarks, size, blur))
-    return torch.maximum(mask, soft_hull(landmarks[:, 3:14], size, jaw, blur)) if jaw else mask
+def face_mask(landmarks: Tensor, size: int, blur: float = 0.0) -> Tensor:
+    """M_face: the hull of the face, with room around its features."""
+    return torch.maximum(soft_hull(landmarks, size, 0.01, blur), feature_mask(landmarks, size, blur))
 
 
 def eye_mask(landmarks: Tensor, size: int, grow: float = 1 / 32) -> Tensor:

@@ -7,10 +7,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from minifs.avatars import Scene, render
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
 from minifs.evaluation import Trial, unseen_pairs
 from minifs.evaluation.pipeline import check_restorer
 from minifs.experts import Experts
+from minifs.faces.pose import mean_nose
+from minifs.geometry import pixel_centres
 from minifs.losses.adversarial import hinge
 from minifs.losses.ghost import attribute_loss, eye_loss, identity_loss, same_person_loss
 from minifs.methods import ghost, load_swapper, restorer
@@ -119,3 +122,15 @@ def test_degrading_follows_its_seed_and_loses_detail():
     degraded = restorer.degraded(clean, torch.tensor([1, 1, 2]))
     assert torch.equal(degraded[0], degraded[1]) and not torch.equal(degraded[0], degraded[2])
     assert degraded.diff().abs().mean() < clean.diff().abs().mean() / 5
+
+
+def test_the_pose_hint_follows_the_head_and_not_the_person():
+    def tips(scenes):
+        faces = render(scenes)[0]
+        weights = (mean_nose(faces.landmarks, 64) > 0.75).float()[:, 0, ..., None]
+        return (weights * pixel_centres(64, 64)).sum((1, 2)) / weights.sum((1, 2)), faces.landmarks[:, 30]
+
+    hinted, true = tips([Scene(6, head_deg=(pitch, yaw, 0)) for pitch in (-15, 15) for yaw in (-35, 0, 35)])
+    assert torch.cosine_similarity(hinted - hinted.mean(0), true - true.mean(0), dim=0).min() > 0.97  # in x and in y
+    hinted, true = tips([Scene(person, head_deg=(0, 30, 0)) for person in range(12)])
+    assert hinted.var(0).sum() < 0.5 * true.var(0).sum()

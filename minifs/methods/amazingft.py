@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from minifs import devices, geometry
-from minifs.data.faceset import FaceSet
+from minifs import devices
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.pose import mean_nose
@@ -31,21 +30,11 @@ class AmazingFTSettings(SharedSettings, AmazingFTPaperSettings):
     """The defaults leave the paper's method as it is."""
 
     identity: float = between(0.0, 0)  # the weight of GHOST's Eq. 3,
-    eye_gaze: float = between(0.0, 0)  # of the angle between the swap's gaze and the target's,
     correspondence: float = between(0.0, 0)  # and of landmark supervision of the attention
     l1_every_scale: bool = False  # Eq. 3 is summed over the pictures of all scales, taken in [-1, 1]
     uniform_init: bool = False  # the weights start from a uniform distribution, not a normal one
 
-    FORMERLY = {
-        "crop_jitter": True,
-        "l1_every_scale": True,
-        "uniform_init": True,
-        "eye_gaze": 0.0,
-        "matching": 0.0,
-        "jaw": 0.0,
-        "pose_hint": False,
-        "critic_shift": False,
-    }
+    FORMERLY = {"crop_jitter": True, "l1_every_scale": True, "uniform_init": True, "pose_hint": False}
 
     def network(self, experts: Experts, **options: bool) -> AmazingFT:
         return super().network(experts, uniform_init=self.uniform_init, **options)
@@ -77,10 +66,6 @@ def hinted(background: Tensor, hole: Tensor, target: Faces, hint: bool) -> Tenso
 class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     settings: AmazingFTSettings
 
-    def __init__(self, settings: AmazingFTSettings, faces: FaceSet, experts: Experts) -> None:
-        super().__init__(settings, faces, experts)
-        self.jaw = settings.jaw
-
     def stage(self) -> int | None:
         return self.grown() if self.experts.all_builtin else None
 
@@ -90,9 +75,6 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
             batch["inputs"][:n] = grid_warp(batch["inputs"][:n], batch["nodes"])
         batch["background"] = hinted(batch["background"], batch["hole"], batch["target"], self.settings.pose_hint)
         return batch
-
-    def scores(self, pictures: list[Tensor]) -> list[Tensor]:
-        return super().scores([self.shifted(picture) for picture in pictures])
 
     def l1(self, batch: Batch) -> Tensor:
         if not self.settings.l1_every_scale:
@@ -105,30 +87,29 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
         s, losses = self.settings, super().generator_losses(batch)
         y, target, source, hole = (batch[name] for name in ("swaps", "target", "source", "hole"))
         x_t, points = target.images, (target.landmarks, source.landmarks)
-        gaze, z_id = partial(self.fast, self.experts.gaze), partial(self.fast, self.experts.identity)
-        losses |= self.shared_losses(batch, x_t.lerp(y, hole), [self.critics[-1]])
+        z_id = partial(self.fast, self.experts.identity)
+        losses |= self.shared_losses(batch, x_t.lerp(y, hole))
         return losses | weighted(
             identity=(s.identity, lambda: identity_loss(self.embed(y, batch), z_id(source.images))),
-            eyes=(s.eye_gaze, lambda: geometry.angle_between(gaze(y), gaze(x_t))),
             correspondence=(s.correspondence if s.attend else 0, lambda: correspondence_loss(batch["matrix"], *points)),
         )
 
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         source, target = examples(self)
-        code = encode(self.network, self.experts, source, self.jaw)
-        swaps, _ = self.fast(draw, self.network, self.experts, target, code, self.jaw, self.settings.pose_hint)
+        code = encode(self.network, self.experts, source)
+        swaps, _ = self.fast(draw, self.network, self.experts, target, code, self.settings.pose_hint)
         return strip(source.images, target.images, swaps[-1])
 
 
-def encode(network: AmazingFT, experts: Experts, faces: Faces, jaw: float = 0.0) -> Tensor:
-    return describe(network, experts, *parse(faces, experts.parse(faces.images), jaw)[:2])
+def encode(network: AmazingFT, experts: Experts, faces: Faces) -> Tensor:
+    return describe(network, experts, *parse(faces, experts.parse(faces.images))[:2])
 
 
 def draw(
-    network: AmazingFT, experts: Experts, target: Faces, source: Tensor, jaw: float = 0.0, hint: bool = False
+    network: AmazingFT, experts: Experts, target: Faces, source: Tensor, hint: bool = False
 ) -> tuple[list[Tensor], Tensor]:
-    parsed = parse(target, experts.parse(target.images), jaw)
+    parsed = parse(target, experts.parse(target.images))
     tokens = describe(network, experts, parsed.inner, parsed.semantics)
     return network(tokens, source.expand_as(tokens), hinted(parsed.background, parsed.hole, target, hint), parsed.hole)
 
@@ -141,18 +122,17 @@ class AmazingFTSwapper:
     def __init__(self, run: str | Path | Run = "amazingft", experts: Experts | None = None) -> None:
         run = Run.open(run, "amazingft")
         self.experts, settings = trained_with(run, "features", experts), AmazingFTSettings.restore(run.settings)
-        self.size, self.jaw, self.hint = settings.size, settings.jaw, settings.pose_hint
-        self.device = devices.best_device()
+        self.size, self.hint, self.device = settings.size, settings.pose_hint, devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
 
     @torch.no_grad()
     def encode(self, source: Faces | None) -> Tensor:
-        return encode(self.network, self.experts, one_source(source).to(self.device), self.jaw)
+        return encode(self.network, self.experts, one_source(source).to(self.device))
 
     @torch.no_grad()
     def draw(self, target: Faces, code: Tensor) -> tuple[list[Tensor], Tensor]:
         """The picture at each scale, and the correspondence matrix (N, target's place, source's place)."""
-        inputs = self.network, self.experts, target.to(self.device), code, self.jaw, self.hint
+        inputs = self.network, self.experts, target.to(self.device), code, self.hint
         pictures, matrix = devices.mixed(draw, *inputs, device=self.device)
         return [picture.to(target.images.device) for picture in pictures], matrix.to(target.images.device)
 

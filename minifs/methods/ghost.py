@@ -36,7 +36,6 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     veil: bool = False  # mask the target's identity: the encoder sees only the eyes, the mouth and the lighting
     average_scales: bool = False  # the adversarial loss is a mean over the discriminator's scales, not a sum
     real_targets: bool = False  # the discriminator's real pictures are the targets, not the sources
-    perceptual: float = between(0.0, 0)  # the weight of AmazingFT's Eq. 5
     # The paper's ablations: the weights of the three eye losses that it dropped, and distillation
     eye_gaze: float = between(0.0, 0)
     eye_pixels: float = between(0.0, 0)
@@ -44,17 +43,7 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     teacher: str = ""  # a run whose swaps this one learns to match
     distillation: float = between(200.0, 0)
 
-    FORMERLY = {
-        "crop_jitter": True,
-        "average_scales": True,
-        "real_targets": True,
-        "hue": 0.0,
-        "perceptual": 0.0,
-        "matching": 0.0,
-        "jaw": 0.0,
-        "pose_hint": False,
-        "critic_shift": False,
-    }
+    FORMERLY = {"crop_jitter": True, "average_scales": True, "real_targets": True, "hue": 0.0, "pose_hint": False}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,7 +77,7 @@ def composite(generated: Tensor, target: Faces, veil: bool) -> Tensor:
     return target.images.lerp(generated, face)
 
 
-def veiled(target: Faces, veil: bool = True, jaw: float = 0.0) -> Tensor:
+def veiled(target: Faces, veil: bool = True) -> Tensor:
     """The targets with most of their identity masked out. Their eyes and open mouths stay, and a blur of the light.
 
     Shown the whole face, a small network copies it, and fools the recogniser with blotches on top. With the
@@ -100,11 +89,10 @@ def veiled(target: Faces, veil: bool = True, jaw: float = 0.0) -> Tensor:
     skin = bare_skin(landmarks, size) + 1e-6
     tone = (images * skin).sum((2, 3), keepdim=True) / skin.sum((2, 3), keepdim=True)
     blur = F.interpolate(F.adaptive_avg_pool2d(images, 8), size, mode="bilinear")
-    beard = geometry.soft_hull(geometry.pick(landmarks, (*range(1, 16), 30)), size, 0.04 + jaw, 0.03)
+    beard = geometry.soft_hull(geometry.pick(landmarks, (*range(1, 16), 30)), size, 0.04, 0.03)
     kept = [geometry.soft_hull(landmarks[:, part], size, 0.012, 0.008) for part in (LEFT_EYE, RIGHT_EYE, INNER_LIPS)]
     return images.lerp(
-        blur.lerp(tone, beard),
-        geometry.face_mask(landmarks, size, jaw=jaw) * (1 - torch.stack(kept).sum(0)).clamp(min=0),
+        blur.lerp(tone, beard), geometry.face_mask(landmarks, size) * (1 - torch.stack(kept).sum(0)).clamp(min=0)
     )
 
 
@@ -121,9 +109,8 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         if settings.teacher:
             run = Run.open(settings.teacher, "ghost")
             its = GHOSTSettings.restore(run.settings)
-            for name in ("size", "veil", "jaw"):
-                if getattr(its, name) != getattr(settings, name):
-                    raise UserError(f"The teacher has {name}={getattr(its, name)}, and so must its student.")
+            if (its.size, its.veil) != (settings.size, settings.veil):
+                raise UserError(f"The teacher has size={its.size} and veil={its.veil}, and so must its student.")
             network = its.network(trained_with(run, "identity", experts))
             self.teacher, self.teacher_hint = run.trained(network, self.device).requires_grad_(False), its.pose_hint
 
@@ -138,7 +125,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 
     def prepare(self, batch: Batch) -> Batch:
         s, batch = self.settings, super().prepare(batch)
-        inputs = veiled(batch["target"], s.veil, s.jaw)
+        inputs = veiled(batch["target"], s.veil)
         inputs = grid_warp(inputs, batch["nodes"]) if s.warp else inputs
         batch |= {"unhinted": inputs, "inputs": hinted(inputs, batch["target"], s.pose_hint)}
         return batch | {"real": batch["target"].images} if s.real_targets else batch
@@ -148,16 +135,13 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
 
     def attributes(self, y: Tensor, target: Faces) -> list[Tensor]:
         s = self.settings
-        return super().attributes(hinted(veiled(replace(target, images=y), s.veil, s.jaw), target, s.pose_hint), target)
+        return super().attributes(hinted(veiled(replace(target, images=y), s.veil), target, s.pose_hint), target)
 
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         return hinge(scores, real) if self.settings.average_scales else super().adversarial(scores, real)
 
     def scores(self, images: Tensor) -> list[Tensor]:
-        return super().scores(self.shifted(images))
-
-    def all_scores(self, images: Tensor) -> list[Tensor]:
-        return self.scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
+        return super().scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
 
     def eye_scores(self, images: Tensor) -> list[Tensor]:
         shape = self.settings.size // 4, self.settings.size * 5 // 8
@@ -168,12 +152,8 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         y, target = batch["swaps"], batch["target"]
         others = self.eye_losses(y, target).values() if self.step >= s.second_stage else []
         losses["eyes"] = sum(others, losses.get("eyes", y.new_zeros(())))
-        maps = (self.fast(self.experts.features, images) for images in (y, target.images))
-        losses |= weighted(
-            perceptual=(s.perceptual, lambda: batch["same"] * perceptual_loss(*maps)),
-            distillation=(s.distillation if s.teacher else 0, lambda: self.distillation(batch)),
-        )
-        return losses | self.shared_losses(batch, y, list(self.critics["face"].children())[:2])
+        losses |= weighted(distillation=(s.distillation if s.teacher else 0, lambda: self.distillation(batch)))
+        return losses | self.shared_losses(batch, y)
 
     def eye_losses(self, y: Tensor, target: Faces) -> dict[str, Tensor]:
         s, x_t, gaze = self.settings, target.images, partial(self.fast, self.experts.gaze)
@@ -192,7 +172,7 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""
         (source, target), veil = examples(self), self.settings.veil
-        inputs = hinted(veiled(target, veil, self.settings.jaw), target, self.settings.pose_hint)
+        inputs = hinted(veiled(target, veil), target, self.settings.pose_hint)
         generated = self.fast(self.network, inputs, self.experts.identity(source.images))
         return strip(source.images, target.images, composite(generated, target, veil))
 
@@ -205,7 +185,7 @@ class GHOSTSwapper:
     def __init__(self, run: str | Path | Run = "ghost", experts: Experts | None = None) -> None:
         run = Run.open(run, "ghost")
         self.experts, settings = trained_with(run, "identity", experts), GHOSTSettings.restore(run.settings)
-        self.size, self.veil, self.jaw, self.hint = settings.size, settings.veil, settings.jaw, settings.pose_hint
+        self.size, self.veil, self.hint = settings.size, settings.veil, settings.pose_hint
         self.device = devices.best_device()
         self.network = run.trained(settings.network(self.experts), self.device)
         devices.round_weights(self.network, self.device)
@@ -217,7 +197,7 @@ class GHOSTSwapper:
     @torch.no_grad()
     def __call__(self, target: Faces, code: Tensor) -> tuple[Tensor, Tensor]:
         home, target = target.images.device, target.to(self.device)
-        inputs = hinted(veiled(target, self.veil, self.jaw), target, self.hint), code.expand(len(target), -1)
+        inputs = hinted(veiled(target, self.veil), target, self.hint), code.expand(len(target), -1)
         images = composite(devices.mixed(self.network, *inputs, device=self.device), target, self.veil).to(home)
         return images, torch.ones_like(images[:, :1])
 

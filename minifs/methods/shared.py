@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -36,11 +35,8 @@ class SharedSettings:
     crop_jitter: bool = False  # jitter the target's crop, and the crop of the swap that the recogniser sees
     warp: float = between(0.0, 0, 0.5)  # grid-warp the target that the network sees, as in LIAE
     face: float = between(0.0, 0)  # the weight of DSSIM and L1 in the face, for pairs of one person,
-    hue: float = between(0.0, 0)  # of a loss on chromaticity, without which an identity loss paints blotches,
-    matching: float = between(0.0, 0)  # and of pix2pixHD's loss on the discriminator's features, for such pairs
-    jaw: float = between(0.0, 0, 0.06)  # hide this much of the crop beyond the target's jaw, where a beard shows
+    hue: float = between(0.0, 0)  # and of a loss on chromaticity, without which an identity loss paints blotches
     pose_hint: bool = False  # show the generator where an average nose would be
-    critic_shift: bool = False  # shift what the discriminator sees, so that its strides draw no grid
 
 
 class SharedChanges(PairRecipe):
@@ -68,29 +64,14 @@ class SharedChanges(PairRecipe):
         seen = geometry.warp(y, batch["swap_jitter"], self.settings.size) if self.settings.crop_jitter else y
         return self.fast(self.experts.identity, seen)
 
-    def shifted(self, images: Tensor, copies: int = 1) -> Tensor:
-        """Each picture moved by up to four whole pixels. The `copies` of a batch move alike."""
-        if not self.settings.critic_shift or (size := images.shape[-1]) < 64:
-            return images
-        moves = torch.randint(-4, 4, (len(images) // copies, 1, 1, 2), device=images.device).repeat(copies, 1, 1, 1)
-        return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves / size)
-
-    def shared_losses(self, batch: Batch, face: Tensor, discriminators: list[Any]) -> dict[str, Tensor]:
-        """`face` is the swap within the target. The discriminators are of the full size, half of it, and so on."""
-        s, y, target, same = self.settings, batch["swaps"], batch["target"], batch["same"]
+    def shared_losses(self, batch: Batch, face: Tensor) -> dict[str, Tensor]:
+        """`face` is the swap, laid on the target."""
+        s, target = self.settings, batch["target"]
         x_t, mask = target.images, partial(geometry.eye_mouth_mask, target.landmarks, s.size)
         return weighted(
-            face=(s.face, lambda: same * face_loss(x_t, face, mask())),
-            hue=(s.hue, lambda: hue_loss(y, x_t, batch.get("hole", 1))),
-            matching=(s.matching, lambda: same * self.fast(self.matching, torch.cat([y, x_t]), discriminators)),
+            face=(s.face, lambda: batch["same"] * face_loss(x_t, face, mask())),
+            hue=(s.hue, lambda: hue_loss(batch["swaps"], x_t, batch.get("hole", 1))),
         )
-
-    def matching(self, both: Tensor, discriminators: list[Any]) -> Tensor:
-        both, errors = self.shifted(both, 2), []
-        for level, network in enumerate(discriminators):
-            maps = network.features(F.avg_pool2d(both, 2**level))
-            errors += [(y - x.detach()).abs().float().mean((1, 2, 3)) for y, x in (one.chunk(2) for one in maps)]
-        return torch.stack(errors).mean(0)
 
 
 def examples(recipe: PairRecipe) -> tuple[Faces, Faces]:

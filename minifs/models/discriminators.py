@@ -22,13 +22,6 @@ class PatchGAN(nn.Sequential):
             images = images.repeat(1, 1, 2, 2)
         return super().forward(2 * images - 1)
 
-    def features(self, images: Tensor) -> list[Tensor]:
-        x, maps = 2 * images - 1, []
-        for layer in list(self)[:-1]:
-            x = layer(x)
-            maps += [x] if isinstance(layer, nn.LeakyReLU) else []
-        return maps
-
 
 class MultiScale(nn.ModuleList):
     """GHOST's discriminator: a PatchGAN for the picture, and one for each of two smaller copies."""

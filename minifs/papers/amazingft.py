@@ -71,9 +71,9 @@ class Parsed(NamedTuple):
     hole: Tensor  # (N, 1, S, S) where the face was
 
 
-def parse(faces: Faces, parts: Tensor, jaw: float = 0.0) -> Parsed:
+def parse(faces: Faces, parts: Tensor) -> Parsed:
     """Split faces by their segmentation. Its skin includes the neck, so the landmarks bound it."""
-    hole = geometry.face_mask(faces.landmarks, parts.shape[-1], jaw=jaw) * (1 - parts[:, COVERS].sum(1, keepdim=True))
+    hole = geometry.face_mask(faces.landmarks, parts.shape[-1]) * (1 - parts[:, COVERS].sum(1, keepdim=True))
     hole = (4 * hole - 1).clamp(0, 1)
     return Parsed(faces.images * hole, parts * hole, faces.images * (1 - hole), hole)
 
@@ -87,7 +87,6 @@ class AmazingFTPaper(PairRecipe):
     settings: AmazingFTPaperSettings
     network: AmazingFT
     critics: nn.ModuleList
-    jaw = 0.0  # how far the face reaches beyond the jaw's landmarks
 
     def __init__(self, settings: AmazingFTPaperSettings, faces: FaceSet, experts: Experts) -> None:
         super().__init__(settings, faces, experts)
@@ -111,7 +110,7 @@ class AmazingFTPaper(PairRecipe):
         n, faces = len(batch["same"]), Faces.cat([self.targets(batch), self.crops(batch["source"])])
         parts = self.fast(self.experts.parse, faces.images)
         faces = replace(faces, images=recolour(faces.images, torch.cat(batch["colours"].unbind(1))))
-        parsed = parse(faces, parts, self.jaw)
+        parsed = parse(faces, parts)
         return batch | {
             "target": faces[:n],
             "source": faces[n:],

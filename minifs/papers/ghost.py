@@ -84,7 +84,7 @@ class GHOSTPaper(PairRecipe):
         z_att = self.fast(self.network.attributes, batch["inputs"])
         y = batch["swaps"] = self.generate(z_att, z_id, target)
         return weighted(
-            adversarial=(s.adversarial, lambda: self.adversarial(self.scores(y), True)),
+            adversarial=(s.adversarial, lambda: self.adversarial(self.fast(self.critics["face"], y), True)),
             attribute=(s.attribute, lambda: attribute_loss(self.attributes(y, target), z_att)),
             # Dividing by their share makes this a mean over the pairs of one person.
             reconstruction=(s.reconstruction / max(s.same, 0.01), lambda: same_person_loss(y, x_t, batch["same"])),
@@ -93,7 +93,7 @@ class GHOSTPaper(PairRecipe):
         )
 
     def discriminator_losses(self, batch: Batch) -> dict[str, Tensor]:
-        scores = self.all_scores(torch.cat([batch["real"], batch["swaps"].detach()]))
+        scores = self.scores(torch.cat([batch["real"], batch["swaps"].detach()]))
         return {"discriminator": discriminator_loss(self.adversarial, scores)}
 
     def generate(self, z_att: list[Tensor], z_id: Tensor, target: Faces) -> Tensor:
@@ -110,9 +110,6 @@ class GHOSTPaper(PairRecipe):
 
     def scores(self, images: Tensor) -> list[Tensor]:
         return self.fast(self.critics["face"], images)
-
-    def all_scores(self, images: Tensor) -> list[Tensor]:
-        return self.scores(images)
 
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         """L_adv: the hinge loss, summed over the discriminator's three scales."""

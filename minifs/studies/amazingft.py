@@ -16,7 +16,7 @@ __all__ = ["report", "study"]
 
 CONDITIONS: dict[str, dict[str, Any]] = {
     "full": {},  # four scales
-    "no-gan": {"adversarial": 0, "matching": 0},
+    "no-gan": {"adversarial": 0},
     "no-transformer": {"attend": False},
     "1-scale": {"scales": 1},  # the paper's "no multi-scale"
     "2-scales": {"scales": 2},
