@@ -22,7 +22,7 @@ from minifs.settings import change
 
 METHODS: dict[str, Any] = {"GHOST": ghost, "AmazingFT": amazingft}
 GOALS = {"GHOST": 0.75, "AmazingFT": 0.70}
-BUDGETS = [500, 700, 1000, 1400, 2000, 2800, 4000, 5600]
+BUDGETS = [500, 700, 1000, 1400, 2000, 2800]
 FIRST = {"GHOST": {"0.2.0": 1400, "now": 1000}, "AmazingFT": {"0.2.0": 2800, "now": 1000}}  # the budget to try first
 # What was different in 0.2.0
 FORMERLY: dict[str, dict[str, Any]] = {
