@@ -9,7 +9,7 @@ import pytest
 from commands import answer, minifs, refusal
 
 from minifs import UserError
-from minifs.avatars import Scene, portraits
+from minifs.avatars import Scene, portraits, talking_clip
 from minifs.data import london
 from minifs.data.faceset import FaceSet
 from minifs.experts import Experts
@@ -106,6 +106,11 @@ def test_a_track_does_not_pass_between_avatars_in_one_room(yaw, length):
 def test_one_person_who_walks_nods_or_talks_keeps_one_whole_track(real_data, name):
     (one,) = find_tracks(real_data / name, Experts())
     assert one.frames.tolist() == list(range(read_frames(real_data / name)[1]))
+
+
+def test_two_unlike_grimaces_of_one_person_are_not_a_dissolve():
+    frames = to_uint8(portraits(talking_clip(1414, 5)[:90], 192)[0].images)
+    assert [len(one.frames) for one in tracks_of(frames, Experts())] == [90]
 
 
 def test_in_groups_of_16_no_stranger_is_chosen_and_the_right_person_mostly_is(real_data):

@@ -22,6 +22,7 @@ LAGS = sorted({round(1.5**n) for n in range(17)})  # each sample is compared wit
 DOUBTFUL = SAME_PERSON + 0.02  # a lower match may be a handover,
 CERTAIN = 0.45  # and is one, whatever the picture shows, if the means on both sides match less than this
 LOOKALIKE = 0.72  # a match up to this is one too, if the picture shows a gradual edit
+PASSING = 0.8  # unless those means match better than this: then two grimaces were unlike, and not two people
 STILL_THEM = 0.7  # on a scale from 1 for the person before to -1 for the person after
 SAME_POSE = 0.065  # the most that `turned` gives for it: about 13°
 SAME_HEAD = 0.66  # the least correlation between the edges of two pictures of one head in one pose
@@ -68,8 +69,11 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
         a, b = _passage(embeddings, i, j)
         sides = slice(max(i - 7, 0), i + 1), slice(j, j + 8)
         means = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
-        if score < DOUBTFUL and match(*means) + turned(*(poses[side].mean(0) for side in sides)) < CERTAIN:
+        lasting = match(*means) + turned(*(poses[side].mean(0) for side in sides))
+        if score < DOUBTFUL and lasting < CERTAIN:
             return True
+        if score > DOUBTFUL and lasting > PASSING:
+            return False
         if edges(i).pattern @ edges(j).pattern > SAME_HEAD:  # a blink, a fade, a lamp, or a hand over the face
             return False
         if b - a > 1 and turned(poses[i], poses[j]) < SAME_POSE:
