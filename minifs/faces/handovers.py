@@ -72,7 +72,7 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
         lasting = match(*means) + turned(*(poses[side].mean(0) for side in sides))
         if score < DOUBTFUL and lasting < CERTAIN:
             return True
-        if score > DOUBTFUL and lasting > PASSING:
+        if score > DOUBTFUL - 0.07 and lasting > PASSING and not any(tracklet.jumps[rows[i] + 1 : rows[j] + 1]):
             return False
         if edges(i).pattern @ edges(j).pattern > SAME_HEAD:  # a blink, a fade, a lamp, or a hand over the face
             return False
