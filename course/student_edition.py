@@ -14,7 +14,7 @@ from minifs.files import scratch_folder
 
 HERE = Path(__file__).parent
 SEED = re.compile(r"^marking_seed = 0$", re.M)
-LINK = re.compile(r"\]\((\d\d_\w+)\.ipynb")
+LINK = re.compile(r"\]\((\d\d[a-z]?_\w+)\.ipynb")
 RESTORED = {"schema_version": 3, "grade_id": "parameters", "locked": True, "grade": False, "solution": False}
 
 
