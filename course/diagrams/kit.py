@@ -69,10 +69,11 @@ class Card:
 
     def text(self, x: float, y: float, words: str, size: float = 13, colour: str = INK, **style: Any) -> None:
         """Lines are set one by one, so that a subscript does not change their spacing."""
-        lines, style = words.split("\n"), {"ha": "center", "zorder": 5} | style
+        lines = words.splitlines()
+        style.setdefault("ha", "center")
         for n, line in enumerate(lines):
             baseline = y + (n - (len(lines) - 1) / 2) * 1.25 * size + 0.35 * size
-            self.axes.text(x, baseline, line, size=size, color=colour, **style)
+            self.axes.text(x, baseline, line, size=size, color=colour, zorder=5, **style)
 
     def shape(self, name: str, shape: Shape) -> str:
         self.shapes[name] = shape
