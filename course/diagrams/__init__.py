@@ -7,10 +7,27 @@ from functools import cache
 
 import matplotlib.style
 
-from diagrams import gaze, practice
+from diagrams import amazingft, experts, faces, gaze, ghost, practice
 
 DRAWINGS = {
+    "pipeline": faces.pipeline,
+    "finding": faces.finding,
+    "experts": experts.experts,
+    "gaze-network": experts.gaze_network,
+    "angular-margin": experts.angular_margin,
     "autoencoder": gaze.autoencoder,
+    "liae": gaze.liae,
+    "gaze-loss": gaze.gaze_loss,
+    "aei-net": ghost.aei_net,
+    "aad": ghost.aad,
+    "patchgan": ghost.patchgan,
+    "ghost-training": ghost.ghost_training,
+    "restorer": ghost.restorer,
+    "amazingft": amazingft.amazingft,
+    "cross-attention": amazingft.cross_attention,
+    "detector": experts.detector,
+    "survey": practice.survey,
+    "study": practice.study,
     "gpu-step": practice.gpu_step,
 }
 

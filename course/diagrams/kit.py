@@ -1,6 +1,8 @@
 """Boxes, arrows and cartoon faces on a light card. Places are in pixels of a card 900 wide, from its top left."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse, FancyBboxPatch, Polygon
+from matplotlib.transforms import Affine2D
 from PIL import Image
 
 Point = tuple[float, float]
@@ -30,10 +33,11 @@ KINDS = {
     "data": Kind("#fff3cf", ORANGE, 0, "data"),
     "trained": Kind("#d3e5fb", BLUE, 7, "trained"),
     "frozen": Kind("#dcdfe4", GREY, 7, "frozen"),
-    "step": Kind(PAPER, INK, 7, "no weights"),
+    "step": Kind(PAPER, INK, 7, "operation"),
     "loss": Kind("#fcdcd8", RED, 18, "loss"),
 }
-PEOPLE = {"A": ("#b97a4e", "#2b2220"), "B": ("#f6d2b5", "#c9862b")}  # skin and hair
+PEOPLE = {"A": ("#d29d6e", "#2b2220"), "B": ("#efc5a0", "#a8571f")}  # skin and hair
+OUTPUTS = "Output shapes are channels × height × width, at the paper's sizes."
 
 
 class Box(NamedTuple):
@@ -68,16 +72,18 @@ class Card:
         self.text(WIDTH - 18, height - 20, note, 12.5, GREY, ha="right")
 
     def text(self, x: float, y: float, words: str, size: float = 13, colour: str = INK, **style: Any) -> None:
-        """Lines are set one by one, so that a subscript does not change their spacing."""
-        lines = words.splitlines()
+        """z_id gets a subscript. Lines are set one by one, so that it does not change their spacing."""
+        lines = re.sub(r"_([a-z]+)", r"$_\\mathrm{\1}$", words).splitlines()
         style.setdefault("ha", "center")
         for n, line in enumerate(lines):
             baseline = y + (n - (len(lines) - 1) / 2) * 1.25 * size + 0.35 * size
             self.axes.text(x, baseline, line, size=size, color=colour, zorder=5, **style)
 
     def shape(self, name: str, shape: Shape) -> str:
-        self.shapes[name] = shape
-        return "×".join(map(str, shape))
+        """A tensor's shape in words, without its batch."""
+        if shape and self.shapes.setdefault(name, shape) != shape:
+            raise ValueError(f"Two tensors of different shapes are called {name}.")
+        return "×".join(map(str, shape)) + (" numbers" if len(shape) == 1 else "")
 
     def rectangle(self, box: Box, fill: str, edge: str = "none", rounding: float = 0, layer: float = 2) -> Box:
         x, y, w, h = box
@@ -119,13 +125,13 @@ class Card:
         self.rectangle(Box((left + right) / 2, (top + bottom) / 2, right - left, bottom - top), PANEL, "none", 8, 1)
         self.text(left + 10, top + 16, title, 13.5, ha="left", weight="bold")
 
-    def box(self, kind: str, x: float, y: float, w: float, h: float, name: str, detail: str | Shape = "") -> Box:
-        """A name, and under it in smaller type some words or a tensor's shape."""
+    def box(self, kind: str, x: float, y: float, w: float, h: float, name: str, *lines: str | Shape) -> Box:
+        """A name, and under it in smaller type some words, or the shape of what the box holds or gives."""
         self.kinds.add(kind)
-        detail = detail if isinstance(detail, str) else self.shape(name, detail)
+        detail = "\n".join(line if isinstance(line, str) else self.shape(name, line) for line in lines)
         names, details = (len(words.splitlines()) for words in (name, detail))
         self.text(x, y - 8 * details, name, 14)
-        self.text(x, y + 9 * names, detail, 12, GREY)
+        self.remark(x, y + 9 * names, detail)
         return self.rectangle(Box(x, y, w, h), *KINDS[kind][:3])
 
     def sign(self, x: float, y: float, sign: str) -> Box:
@@ -133,23 +139,52 @@ class Card:
         self.text(x, y - 0.5, sign, 16)
         return self.ellipse(Box(x, y, 24, 24), PAPER, INK)
 
-    def head(self, x: float, y: float, size: float, who: str, hair: str = "", gaze: float = 0) -> None:
-        """A cartoon of A or B, perhaps under the other's hair, with the gaze from -1 (left) to 1."""
-        unit = size / 100
-        self.ellipse(Box(x, y - 7 * unit, 76 * unit, 76 * unit), PEOPLE[hair or who][1])
-        self.ellipse(Box(x, y + 7 * unit, 62 * unit, 72 * unit), PEOPLE[who][0])
+    def grid(self, x: float, y: float, side: float, cells: int, fills: dict[tuple[int, int], str]) -> Box:
+        """A square of cells, of which those at some (row, column) are filled."""
+        step = side / cells
+        for (row, column), fill in fills.items():
+            centre = x + (column + 0.5) * step - side / 2, y + (row + 0.5) * step - side / 2
+            self.rectangle(Box(*centre, step, step), fill, layer=3.5)
+        for along in np.linspace(-side / 2, side / 2, cells + 1):
+            self.line((x + along, y - side / 2), (x + along, y + side / 2), colour=GREY, width=0.6)
+            self.line((x - side / 2, y + along), (x + side / 2, y + along), colour=GREY, width=0.6)
+        return Box(x, y, side, side)
+
+    @contextmanager
+    def turned(self, x: float, y: float, angle_deg: float) -> Iterator[None]:
+        """Turn the shapes that are drawn meanwhile about a point."""
+        before = len(self.axes.patches)
+        yield
+        for patch in self.axes.patches[before:]:
+            patch.set_transform(Affine2D().rotate_deg_around(x, y, angle_deg) + self.axes.transData)
+
+    def head(self, x: float, y: float, size: float, who: str, on: str = "", gaze: float = 0) -> None:
+        """A cartoon of A, who has a moustache, or of B, perhaps `on` the other's head. Gaze runs from -1 to 1."""
+        unit, (skin, hair) = size / 100, PEOPLE[on or who]
+        self.ellipse(Box(x, y - 7 * unit, 76 * unit, 76 * unit), hair)
+        self.ellipse(Box(x, y + 7 * unit, 62 * unit, 72 * unit), skin)
         for side in (-14, 14):
             self.ellipse(Box(x + side * unit, y - unit, 21 * unit, 13 * unit), PAPER)
             self.ellipse(Box(x + (side + 5 * gaze) * unit, y - unit, 10 * unit, 10 * unit), INK)
-        smile = [(x + along * unit, y + (27 - along**2 / 28) * unit) for along in range(-12, 13, 3)]
+            if who == "A":
+                self.ellipse(Box(x + side * unit, y - 12 * unit, 22 * unit, 6 * unit), INK)
+                self.ellipse(Box(x + 0.6 * side * unit, y + 16 * unit, 20 * unit, 8 * unit), INK)
+        smile = [(x + along * unit, y + (30 - along**2 / 32) * unit) for along in range(-12, 13, 3)]
         self.line(*smile, width=size / 45)
 
     def face(self, x: float, y: float, who: str, name: str = "", shape: Shape = (), size: int = 56, **look: Any) -> Box:
         """A picture of a face, with its name and shape under it."""
         self.head(x, y, size, who, **look)
-        self.text(x, y + size / 2 + 12, name)
-        self.text(x, y + size / 2 + 28, self.shape(name, shape) if shape else "", 12, GREY)
-        return self.box("data", x, y, size, size, "")
+        return self.picture(Box(x, y, size, size), name, shape)
+
+    def picture(self, box: Box, name: str = "", shape: Shape | str = ()) -> Box:
+        """The ground for a picture, with its name and shape under it."""
+        self.text(box.x, box.y + box.h / 2 + 12, name)
+        self.remark(box.x, box.y + box.h / 2 + 28, shape if isinstance(shape, str) else self.shape(name, shape))
+        return self.box("data", *box, "")
+
+    def remark(self, x: float, y: float, words: str, colour: str = GREY, ha: str = "center") -> None:
+        self.text(x, y, words, 12, colour, ha=ha)
 
     def key(self, *kinds: Kind) -> None:
         x, y = 18.0, self.height - 20
@@ -157,6 +192,12 @@ class Card:
             self.rectangle(Box(x + 11, y, 22, 14), kind.fill, kind.edge, kind.rounding / 2)
             self.text(x + 27, y, kind.meaning, 12.5, ha="left")
             x += 44 + 6.6 * len(kind.meaning)
+
+    def path_key(self) -> None:
+        """What the coloured arrows mean."""
+        for x, colour, meaning in ((640, GREEN, "source's path"), (770, ORANGE, "target's path")):
+            self.arrow((x, 24), (x + 24, 24), colour=colour)
+            self.text(x + 30, 24, meaning, 12.5, ha="left")
 
     def png(self) -> bytes:
         """With a palette that holds the flat colours exactly, and a few shades for the edges of letters."""
