@@ -1,10 +1,17 @@
+import base64
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from toys import GAN
 
+from minifs import UserError, viz
+from minifs.media.marks import is_marked
+from minifs.media.video import Video, write_video
 from minifs.training import fit
-from minifs.viz.live import Live
+from minifs.viz.live import Live, chart
 
 
 def test_a_resumed_curve_starts_at_step_one(tmp_path):
@@ -42,3 +49,27 @@ def test_a_kernel_interrupt_stops_the_cell_without_a_traceback(tmp_path):
     stopped, resumed = ("".join(output.get("text", "") for output in cell.outputs) for cell in book.cells)
     assert "Stopped, with step 2 saved" in stopped and "went on" not in stopped and "from step 2 of 6" in resumed
     assert (book.cells[0].outputs[-1].ename, book.cells[0].outputs[-1].traceback) == ("KeyboardInterrupt", [])
+
+
+def test_the_legend_is_clear_of_the_curves_and_the_preview():
+    rows = [{"step": step, "seconds": step} | {f"a long name {n}": n + step for n in range(12)} for step in (1, 2)]
+    figure = chart(rows, np.zeros((24, 48, 3)), ["source", "target", "swap"])
+    figure.draw_without_rendering()
+    curves, preview = figure.axes
+    assert not any(curves.get_legend().get_window_extent().overlaps(axes.bbox) for axes in figure.axes)
+    assert [label.get_text() for label in preview.get_yticklabels()] == ["source", "target", "swap"]
+
+
+def test_clips_play_side_by_side_at_their_own_speed(tmp_path, monkeypatch):
+    shown = {}
+    monkeypatch.setattr("IPython.display.display", lambda bundle, raw: shown.update(bundle))
+    write_video(tmp_path / "slow.mp4", [np.full((32, 32, 3), 20 * n, np.uint8) for n in range(10)], fps=5)
+    red = torch.tensor([0.8, 0.2, 0.1]).view(3, 1, 1).expand(30, 3, 31, 33)
+    viz.play({"file": tmp_path / "slow.mp4", "tensor": red}, fps=10, seconds=1, height=63)
+    (played := tmp_path / "played.mp4").write_bytes(base64.b64decode(re.search('base64,(.*)"', shown["text/html"])[1]))
+    frames = np.stack([frame.image for frame in Video(played)]).astype(int)
+    assert list(frames[:, 60, 20, 0]) == pytest.approx([20 * (n // 2) for n in range(10)], abs=6)
+    assert list(frames[0, 60, -20]) == pytest.approx([204, 51, 26], abs=6) and is_marked(played)
+    for wrong in [], red[0], np.zeros((2, 8, 8, 3)), "missing.mp4":
+        with pytest.raises(UserError):
+            viz.play(wrong)

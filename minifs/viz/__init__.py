@@ -10,9 +10,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from minifs.media.images import write_image
+from minifs.viz.clips import play
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+__all__ = ["close_up", "play", "save_figure", "show"]
 
 
 def show(rows: Mapping[str, "Tensor"], titles: Sequence[str] = (), inches: float = 1.35) -> Figure:

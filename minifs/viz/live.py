@@ -3,6 +3,7 @@
 import io
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,37 +31,60 @@ class Live:
         self.rows.append(progress.row)
         last = progress.step == progress.recipe.settings.steps
         if last or time.monotonic() - self.drawn_at >= self.every_seconds:
-            from IPython.display import Image, display
+            self.show(progress)
 
-            progress.wait()
-            preview = progress.preview()
-            pixels = None if preview is None else preview.float().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
-            image = Image(draw(self.rows, pixels), format="jpeg")
-            if self.handle is None:
-                self.handle = display(image, display_id=True)
-            else:
-                self.handle.update(image)
-            self.drawn_at = time.monotonic()
+    def finished(self, progress: "Progress") -> None:
+        """Show a run that has no step left to take, from its log."""
+        self.run, self.rows, self.handle = progress.run, progress.run.log().to_dict("records"), None
+        self.show(progress)
+
+    def show(self, progress: "Progress") -> None:
+        from IPython.display import Image, display
+
+        progress.wait()
+        preview = progress.preview()
+        pixels = None if preview is None else preview.float().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
+        labels = (getattr(progress.recipe, name, ()) for name in ("preview_rows", "preview_columns"))
+        image = Image(draw(self.rows, pixels, *labels), format="jpeg")
+        if self.handle is None:
+            self.handle = display(image, display_id=True)
+        else:
+            self.handle.update(image)
+        self.drawn_at = time.monotonic()
 
 
-def draw(rows: list[dict[str, float]], preview: np.ndarray | None = None) -> bytes:
-    """A JPEG of the log's curves, each averaged down to at most 150 points, and of a picture (H, W, 3)."""
-    figure = Figure(figsize=(5 if preview is None else 9.5, 3.2), dpi=90, layout="constrained")
-    curves, *others = figure.subplots(1, 1 if preview is None else 2, squeeze=False)[0]
+def draw(*contents: Any) -> bytes:
+    """A `chart` as a JPEG."""
+    chart(*contents).savefig(file := io.BytesIO(), format="jpeg", pil_kwargs={"quality": 90})
+    return file.getvalue()
+
+
+def chart(
+    rows: list[dict[str, float]],
+    preview: np.ndarray | None = None,
+    down: Sequence[str] = (),
+    across: Sequence[str] = (),
+) -> Figure:
+    """The log's curves, each averaged down to at most 150 points, and a picture (H, W, 3) with labels on its sides."""
+    widths = [1] if preview is None else [1, 1.3]
+    figure = Figure(figsize=(6 if preview is None else 10.5, 3.2), dpi=90, layout="constrained")
+    curves, *others = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0]
     means = pd.DataFrame(rows).groupby(np.arange(len(rows)) * 150 // len(rows)).mean()
     columns = dict(means.items())
     steps, _ = columns.pop("step"), columns.pop("seconds")
     if len(columns) == 2:  # the sum of one loss is that loss
         del columns["loss"]
-    for name, values in columns.items():
-        curves.plot(steps, values, label=name, marker="." if len(rows) < 20 else None)
+    for n, (name, values) in enumerate(columns.items()):  # there are ten colours
+        curves.plot(steps, values, "-" if n < 10 else "--", label=name, marker="." if len(rows) < 20 else None)
     positive = not any((values <= 0).any() for values in columns.values())
     title = f"step {rows[-1]['step']:,.0f}, {rows[-1]['seconds']:,.0f} s"
     curves.set(xlabel="step", yscale="log" if positive else "linear", title=title)
-    curves.legend(fontsize=8, loc="upper right")
-    for axes in others:
-        axes.imshow(preview)
-        axes.set_axis_off()
-    file = io.BytesIO()
-    figure.savefig(file, format="jpeg", pil_kwargs={"quality": 90})
-    return file.getvalue()
+    curves.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    if preview is not None:
+        (axes,) = others
+        axes.imshow(preview, extent=(0, len(across) or 1, len(down) or 1, 0), interpolation="lanczos")
+        axes.set(aspect="auto", box_aspect=preview.shape[0] / preview.shape[1], frame_on=False)
+        axes.set_xticks(np.arange(len(across)) + 0.5, across)
+        axes.set_yticks(np.arange(len(down)) + 0.5, down, rotation=90, va="center")
+        axes.tick_params(length=0, labelsize=8, labeltop=True, labelbottom=False)
+    return figure
