@@ -1,6 +1,7 @@
 # Every target builds .venv first if it has to. PYTHON names the interpreter to build it with.
 PYTHON ?= python3
 COURSE ?= classroom
+LAB ?= lab
 BIN := $(CURDIR)/.venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 export PATH := $(BIN):$(PATH)
 
@@ -17,7 +18,7 @@ install: .venv/installed
 demo: install
 	mkdir -p out
 	$(BIN)/papermill --cwd out notebooks/00_tour.ipynb out/tour.ipynb
-	$(BIN)/jupyter nbconvert --to html out/tour.ipynb
+	$(BIN)/python course/tour_page.py out/tour.ipynb out/tour.html
 	@echo "Open out/tour.html"
 
 test: install
@@ -31,8 +32,10 @@ lint: install
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
 
+# Your own copy of the lessons, with blanks to fill. Nothing that is in $(LAB) is ever replaced.
 lab: install
-	$(BIN)/jupyter lab notebooks
+	@$(BIN)/python course/working_copy.py "$(LAB)"
+	$(BIN)/jupyter lab "$(LAB)"
 
 # An nbgrader course, with the student edition in $(COURSE)/release. SEED is yours to choose: see docs/teaching.md.
 student: install

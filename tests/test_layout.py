@@ -18,7 +18,7 @@ GROUPS = [
     "methods",
     "evaluation forensics perception",
     "studies",
-    "claims widgets demo cli __main__",
+    "claims widgets exercises demo cli __main__",
 ]
 LEVEL = {name: level for level, group in enumerate(GROUPS) for name in group.split()}
 ROOT = Path(minifs.__file__).parent

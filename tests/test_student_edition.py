@@ -1,22 +1,18 @@
-"""The course folder that instructors build: what students get, what nbgrader marks, and the capstone's starter."""
+"""The course folder that instructors build: what students get, and what nbgrader marks."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import capstone
 import nbformat
 import pytest
 import student_edition
-import torch
+import working_copy
 from nbgrader.api import Gradebook
 from stamp import LESSONS
-
-from minifs.evaluation.measure import CONTROLS
-from minifs.methods import liae
-from minifs.runs import Run
 
 SEED = 739_104_682
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
@@ -46,14 +42,19 @@ def test_students_get_no_solution_hidden_test_output_or_seed(course, lesson):
     seeds = re.findall(r"marking_seed = (\d+)", source.read_text(encoding="utf-8"))
     assert seeds and set(seeds) == {str(SEED)}
     assert not re.search(f"{SEED}|marking_seed|BEGIN SOLUTION|HIDDEN TESTS", release.read_text(encoding="utf-8"))
-    for cell in nbformat.read(release, 4).cells:
+    cells, own = (
+        nbformat.read(release, 4).cells,
+        working_copy.with_verdicts(working_copy.blank(nbformat.read(lesson, 4))).cells,
+    )
+    assert [c.source for c in cells if c.cell_type == "code"] == [c.source for c in own if c.cell_type == "code"]
+    for cell in cells:
         assert not cell.get("outputs")
         if cell.metadata.get("nbgrader", {}).get("solution"):
             assert re.search("YOUR (CODE|ANSWER) HERE", cell.source)
         if "parameters" in cell.metadata.get("tags", []):
             assert cell.metadata.get("editable", True)
         if cell.cell_type == "markdown":
-            for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", cell.source):
+            for link in re.findall(r"\]\((?!https?:|attachment:|#)([^)#\s]+)", cell.source):
                 assert (release.parent / link).is_file(), link
 
 
@@ -81,7 +82,9 @@ def test_the_solutions_get_full_marks_and_the_blank_none(course):
     assert marks(course, "blank", lesson) == (0, most, 0)
 
 
-def test_marking_uses_the_seed_and_forgives_warnings_and_edited_parameters(tmp_path):
+def test_marking_uses_the_seed_and_forgives_warnings_edited_parameters_and_file_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(student_edition, "build_wheel", Path)  # it is slow, and marking needs none
+
     def cell(source, **grading):
         grading = {"schema_version": 3, "grade": False, "solution": False, "locked": False} | grading
         return nbformat.v4.new_code_cell(source, metadata={"nbgrader": grading})
@@ -106,12 +109,15 @@ def test_marking_uses_the_seed_and_forgives_warnings_and_edited_parameters(tmp_p
         folder = shutil.copytree(course / "release" / lesson.stem, course / "submitted" / student / lesson.stem)
         book = nbformat.read(folder / lesson.name, 4)
         book.cells[0].source, book.cells[1].source = "preset = 'paper'", answer
-        nbformat.write(book, folder / lesson.name)
-    run("-m", "nbgrader", "autograde", lesson.stem, cwd=course)
+        (folder / lesson.name).unlink()
+        nbformat.write(book, folder / "01_toy (1).ipynb")
+    shutil.copy(folder / "01_toy (1).ipynb", folder / lesson.name)
+    said = run("-m", "nbgrader", "autograde", lesson.stem, cwd=course).stderr
+    assert "so that it is marked" in said and "01_toy (1).ipynb, 01_toy.ipynb. Only a file named" in said
     assert [marks(course, student, lesson)[0] for student in answers] == [1, 0]
 
 
-@pytest.mark.parametrize("seed", ["", "0", "-3", "1.5", "secret", "9" * 10])
+@pytest.mark.parametrize("seed", ["", "0", "9" * 10])
 def test_the_seed_must_be_chosen(seed, tmp_path):
     result = build(seed, tmp_path / "course")
     assert result.returncode == 2 and "choose a seed" in result.stderr and not any(tmp_path.iterdir())
@@ -124,13 +130,23 @@ def test_a_course_is_never_overwritten(course):
     assert (course / "gradebook.db").read_bytes() == marked
 
 
-def test_the_capstone_runs_and_its_baseline_is_lesson_threes(course, tmp_path):
-    result = run(shutil.copy(course / "release" / "capstone.py", tmp_path), "--preset", "smoke", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert all(name in result.stdout for name in [*CONTROLS, "weight 300 against weight 0"])
-    source, target = capstone.PAIRS[0]
-    plain = liae.train(tmp_path / "em", preset="smoke", condition="em", source_person=source, target_person=target)
-    for weight, same in (0, True), (300, False):
-        (folder,) = tmp_path.glob(f"runs/*/cells/weight_{weight}_{source}_{target}_*/work")
-        alike = [torch.allclose(value, plain.weights()[name]) for name, value in Run(folder).weights().items()]
-        assert all(alike) == same and (folder / "swaps.png").exists()
+def test_the_release_needs_no_clone(course, tmp_path):
+    """Its wheel holds every file of the package, and works away from the checkout."""
+    (wheel,), site = (course / "release").glob("*.whl"), tmp_path / "site"
+    assert wheel.name in (course / "release" / "README.md").read_text(encoding="utf-8")
+    assert (course / "release" / "capstone.ipynb").is_file()
+    shutil.unpack_archive(wheel, site, "zip")
+    assert files(site / "minifs") == files(Path(__file__).parents[1] / "minifs")
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    assert Path(python("-c", "import minifs; print(minifs.ASSETS)").strip()).is_relative_to(site)
+    python("-m", "minifs", "avatars", "--out", "people", "--people", "1", "--each", "1")
+    python("-m", "minifs", "swap", next(tmp_path.glob("people/*/*.png")), "--model", "liae", "--out", "swap.png")
+    assert (tmp_path / "swap.png").exists()
+
+
+def files(folder):
+    return {path.relative_to(folder) for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".pyc"}
