@@ -29,11 +29,7 @@ python3 -m venv .venv
 pip install "./{wheel}[course]"
 ```
 
-Then, with that environment active, open the first lesson:
-
-```sh
-jupyter lab {first}/{first}.ipynb
-```
+Then, with that environment active, run `jupyter lab` in this folder, and open `{first}/{first}.ipynb`.
 
 Write each answer in place of `YOUR CODE HERE` or `YOUR ANSWER HERE`. The check under an exercise says "Correct", or
 what is wrong. Marking also runs tests that you cannot see. Hand in each notebook under its own name.
