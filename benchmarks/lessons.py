@@ -24,9 +24,14 @@ print(1000 * statistics.median(times))
 """
 
 
+def number(lesson: Path) -> str:
+    """Such as "03" or "02b"."""
+    return lesson.name.partition("_")[0]
+
+
 def widget_rows(only: str) -> Iterator[Row]:
     for lesson in LESSONS:
-        book, name = nbformat.read(lesson, 4), f"Slider of lesson {lesson.name[:2]}, to 150 ms"
+        book, name = nbformat.read(lesson, 4), f"Slider of lesson {number(lesson)}, to 150 ms"
         places = [n for n, cell in enumerate(book.cells) if cell.cell_type == "code" and "explore(" in cell.source]
         if places and only in name.lower():
             book.cells[places[-1] + 1 :] = [nbformat.v4.new_code_cell(SLIDE)]
@@ -45,6 +50,6 @@ def lesson_rows(only: str, folder: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, MINIFS_CACHE=f"{empty}/cache"):
         for lesson in LESSONS:
             done = papermill.execute_notebook(lesson.resolve(), folder / lesson.name, cwd=empty, progress_bar=False)
-            seconds[lesson.name[:2]] = round(done.metadata.papermill["duration"])
+            seconds[number(lesson)] = round(done.metadata.papermill["duration"])
     yield row("Slowest lesson, to 10 minutes", 600 / max(seconds.values()), 1, seconds=seconds)
     yield row("All lessons, to 75 minutes", 4500 / sum(seconds.values()), 1)

@@ -1,6 +1,6 @@
 """Run lessons at the laptop preset in an empty folder, and store them with their outputs.
 
-    python data_scripts/store_notebooks.py [00 03 ...]
+    python data_scripts/store_notebooks.py [00 02b 03 ...]
 
 Progress bars, timings and widget state are left out: GitHub refuses to show a notebook that has the last.
 """
@@ -28,6 +28,6 @@ def store(path: Path, done: nbformat.NotebookNode) -> None:
 
 if __name__ == "__main__":
     for lesson in sorted(FOLDER.glob("*.ipynb")):
-        if not sys.argv[1:] or lesson.name[:2] in sys.argv[1:]:
+        if not sys.argv[1:] or lesson.name.partition("_")[0] in sys.argv[1:]:
             with tempfile.TemporaryDirectory() as empty:
                 store(lesson, papermill.execute_notebook(lesson.resolve(), None, cwd=empty, progress_bar=False))

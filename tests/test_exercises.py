@@ -56,7 +56,8 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
     stored, book = nbformat.read(lesson, 4), master(lesson, 739_104_682)
     (parameters,) = (cell for cell in book.cells if "parameters" in cell.metadata.get("tags", []))
     parameters.source += "\nassert preset == 'smoke', 'nbval can choose the preset only through MINIFS_PRESET'"
-    mistakes = tomllib.loads((TESTS / "wrong_answers" / f"{lesson.name[:2]}.toml").read_text(encoding="utf-8"))
+    number = lesson.name.partition("_")[0]
+    mistakes = tomllib.loads((TESTS / "wrong_answers" / f"{number}.toml").read_text(encoding="utf-8"))
     for (solution, check), (_, published) in zip(exercises(book), exercises(stored), strict=True):
         visible = "\n" + HIDDEN.sub("", check.source)
         blank = SOLUTION.sub("raise NotImplementedError()", solution.source)

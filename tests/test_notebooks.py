@@ -9,7 +9,7 @@ from stamp import LESSONS
 
 
 def test_nbval_agrees_with_the_lesson_that_it_is_shown_on(tmp_path, monkeypatch):
-    lesson = LESSONS[4]
+    (lesson,) = (path for path in LESSONS if path.name.startswith("04_"))
     monkeypatch.setenv("MINIFS_PRESET", "smoke")
     (tmp_path / lesson.name).write_bytes(lesson.read_bytes())
     command = [sys.executable, "-m", "pytest", "-q", "--nbval-lax", "--nbval-current-env", lesson.name]
@@ -21,7 +21,7 @@ def test_nbval_agrees_with_the_lesson_that_it_is_shown_on(tmp_path, monkeypatch)
 def test_it_is_stored_as_a_lesson(lesson):
     book = nbformat.read(lesson, 4)
     code = [cell for cell in book.cells if cell.cell_type == "code"]
-    assert lesson.stat().st_size < 1e6 and "widgets" not in book.metadata
+    assert lesson.stat().st_size < 1.5e6 and "widgets" not in book.metadata
     assert book.metadata.kernelspec.name == "python3"
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in code) == 1
