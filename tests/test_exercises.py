@@ -11,11 +11,13 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
+import nbclient
 import nbformat
 import papermill
 import pytest
 from stamp import LESSONS
 from student_edition import master
+from working_copy import blank, with_verdicts
 
 TESTS = Path(__file__).parent
 SOLUTION = re.compile(r"### BEGIN SOLUTION.*?### END SOLUTION", re.S)
@@ -60,8 +62,8 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
     mistakes = tomllib.loads((TESTS / "wrong_answers" / f"{number}.toml").read_text(encoding="utf-8"))
     for (solution, check), (_, published) in zip(exercises(book), exercises(stored), strict=True):
         visible = "\n" + HIDDEN.sub("", check.source)
-        blank = SOLUTION.sub("raise NotImplementedError()", solution.source)
-        probes = [must_raise("NotImplementedError", blank + visible, "the blank")]
+        empty = SOLUTION.sub("raise NotImplementedError()", solution.source)
+        probes = [must_raise("NotImplementedError", empty + visible, "the blank")]
         for wrong in mistakes.pop(solution.metadata.nbgrader.grade_id):
             assert solution.source.count(wrong["old"]) == 1, wrong
             code = solution.source.replace(wrong["old"], wrong["new"]) + visible
@@ -77,6 +79,15 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
     pictures = [o for cell in done.cells for o in cell.get("outputs", []) if "image/jpeg" in o.get("data", {})]
     assert len(pictures) >= 3
     assert marked_outputs(done) == marked_outputs(stored) != {}
+
+
+@pytest.mark.parametrize("name", ["02b_first_swap", "14_gpu"])
+def test_a_lesson_that_builds_on_its_answers_runs_to_its_end_without_them(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINIFS_PRESET", "smoke")
+    book = with_verdicts(blank(nbformat.read(LESSONS[0].with_stem(name), 4)))
+    done = nbclient.execute(book, cwd=tmp_path)
+    said = "".join(output.get("text", "") for cell in done.cells for output in cell.get("outputs", []))
+    assert said.count("Not answered yet") == len(exercises(book)) and "This cell waits for" in said
 
 
 @each_lesson
