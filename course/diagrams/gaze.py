@@ -101,7 +101,7 @@ def gaze_loss() -> Card:
     card.chain(mask, eyes, pixels)
     card.chain(stop, times, loss)
     card.arrow(pixels.right(), (760, 270), times.bottom())
-    card.remark(500, 150, "This branch says how much the picture matters, but not which way to look.")
+    card.remark(500, 150, "Eq. 6 compares the gaze read from each of the two pictures.")
     card.arrow(loss.bottom(), (842, 350), network.right(), colour=RED, dashed=True)
-    card.remark(524, 338, "The gradient flows back through the pixel loss alone, scaled by θ.", RED)
+    card.remark(524, 338, "The gradient flows back to the network along the dashed line.", RED)
     return card
