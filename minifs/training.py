@@ -31,6 +31,8 @@ class Recipe(nn.Module):
 
     method: str
     network: nn.Module
+    preview_rows: tuple[str, ...] = ()  # the labels that `Live` puts beside the preview,
+    preview_columns: tuple[str, ...] = ()  # and above it
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -154,5 +156,7 @@ def fit(recipe: Recipe, out: str | Path, on_step: Callable[[Progress], None] | N
                     break
                 bar.set_postfix_str(f"loss {checkpoints.loss:.4g}", refresh=False)
                 bar.update()
+    elif trainer.leads and (finished := getattr(on_step, "finished", None)):  # `Live` then shows the log's curves
+        finished(Progress(checkpoints.step, {}, recipe, Run(out), lambda: None))
     recipe.eval()
     return Run(out)

@@ -20,6 +20,8 @@ def test_a_resumed_curve_starts_at_step_one(tmp_path):
     fit(GAN(steps=2), tmp_path)
     run = fit(GAN(save_seconds=0), tmp_path, live)
     assert [row["loss"] for row in live.rows] == pytest.approx(list(run.log().loss))
+    fit(GAN(), tmp_path, again := Live())  # it is finished, and is drawn all the same
+    assert again.rows == run.log().to_dict("records")
 
 
 def test_papermill_keeps_one_small_figure(tmp_path):

@@ -53,6 +53,7 @@ PRESETS = {
 class DetectorRecipe(Recipe):
     method = "detector"
     settings: DetectorSettings
+    preview_rows, preview_columns = ("real", "swapped"), ("red is where the network suspects a change",)
 
     def __init__(self, settings: DetectorSettings, examples: FaceSet) -> None:
         super().__init__(settings)

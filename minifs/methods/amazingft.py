@@ -69,6 +69,7 @@ def hinted(background: Tensor, hole: Tensor, target: Faces, hint: bool) -> Tenso
 
 class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
     settings: AmazingFTSettings
+    preview_rows = ("source", "target", "swap")
 
     def stage(self) -> int | None:
         return self.grown() if self.experts.all_builtin else None

@@ -78,6 +78,7 @@ def average(errors: Tensor, weights: Tensor) -> Tensor:
 class ExpertRecipe(Recipe):
     method = "expert"
     settings: ExpertSettings
+    preview_columns = ("training pictures",)
 
     def __init__(self, settings: ExpertSettings, data: str | Path | None = None) -> None:
         """`data` is a folder from `data_scripts/expert_data.py`. Without it, fresh avatars are rendered."""

@@ -107,6 +107,7 @@ def hinted(inputs: Tensor, target: Faces, hint: bool = True) -> Tensor:
 
 class GHOSTRecipe(SharedChanges, GHOSTPaper):
     settings: GHOSTSettings
+    preview_rows = ("source", "target", "swap")
 
     def __init__(self, settings: GHOSTSettings, faces: FaceSet, experts: Experts) -> None:
         super().__init__(settings, faces, experts)

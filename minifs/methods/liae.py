@@ -109,6 +109,7 @@ PRETRAINING["smoke"] = replace(PRETRAINING["smoke"], people=4)
 
 class LIAERecipe(LIAEPaper):
     settings: LIAESettings
+    preview_columns = ("source", "reconstruction", "target", "reconstruction", "swap")
 
     def __init__(
         self, settings: LIAESettings, source: FaceSet, target: FaceSet, experts: Experts | None = None

@@ -84,6 +84,7 @@ def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0, kept: int = 64)
 class RestorerRecipe(PairRecipe):
     method = "restorer"
     settings: RestorerSettings
+    preview_rows = ("degraded", "restored", "clean")
 
     def __init__(self, settings: RestorerSettings, faces: FaceSet, experts: Experts) -> None:
         super().__init__(settings, faces, experts)

@@ -44,7 +44,7 @@ class Live:
         progress.wait()
         preview = progress.preview()
         pixels = None if preview is None else preview.float().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
-        labels = (getattr(progress.recipe, name, ()) for name in ("preview_rows", "preview_columns"))
+        labels = progress.recipe.preview_rows, progress.recipe.preview_columns
         image = Image(draw(self.rows, pixels, *labels), format="jpeg")
         if self.handle is None:
             self.handle = display(image, display_id=True)
