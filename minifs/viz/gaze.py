@@ -16,25 +16,37 @@ from minifs.geometry import angle_between, gaze_vector
 TRUE, READ = "#21e6a1", "#ff5fa2"  # the gaze that should be there, and the gaze that a judge reads
 
 
-def _reach(pupils: Tensor, gaze_deg: Tensor) -> Tensor:
-    """A gaze as seen in the picture: a line twice as long as the eyes are apart, foreshortened."""
-    return 2 * (pupils[0] - pupils[1]).norm() * gaze_vector(gaze_deg)[:2] * torch.tensor([1, -1])
+def _shafts(pupils: Tensor, gaze_deg: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The start and the tip of each eye's arrow: the gaze, foreshortened as the picture would show it.
+
+    An arrow starts clear of its own iris, and is left out if it would touch the other. A gaze at the camera has none.
+    """
+    apart = (pupils[0] - pupils[1]).norm()
+    reach = 1.2 * apart * gaze_vector(gaze_deg)[:2] * torch.tensor([1, -1])
+    if not reach.any():
+        return []
+    way, shafts = reach / reach.norm(), []
+    for pupil, other in zip(pupils, pupils.flip(0), strict=True):
+        start = pupil + 0.2 * apart * way
+        nearest = start + way * ((other - start) * way).sum().clamp(0, float(reach.norm()))
+        if (other - nearest).norm() > 0.15 * apart:  # an iris's radius is about 0.1
+            shafts.append((start, start + reach))
+    return shafts
 
 
 def arrows(axes: Sequence[Axes], pupils: Tensor, gaze_deg: Tensor, colour: str = TRUE) -> None:
-    """Draw each face's gaze (N, 2) from its pupils (N, 2, 2), on axes from `show`."""
-    style = {"arrowstyle": "-|>", "color": colour, "lw": 1.3, "shrinkA": 2, "shrinkB": 0, "mutation_scale": 8}
+    """Draw each face's gaze (N, 2) beside its pupils (N, 2, 2), on axes from `show`."""
+    style = {"arrowstyle": "-|>", "color": colour, "lw": 1.3, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 7}
     for ax, both, gaze in zip(axes, pupils, gaze_deg, strict=False):
-        for pupil in both:
-            tip = (pupil + _reach(both, gaze)).clamp(0, 1)
-            ax.annotate("", tip.tolist(), pupil.tolist(), arrowprops=style).set_in_layout(False)
+        for start, tip in _shafts(both, gaze):
+            ax.annotate("", tip.clamp(0, 1).tolist(), start.tolist(), arrowprops=style).set_in_layout(False)
 
 
 def draw_gaze(frame: np.ndarray, pupils: Tensor, gaze_deg: Tensor, colour: str = TRUE) -> np.ndarray:
-    """A copy of a uint8 frame with arrows from the pupils (2, 2), which are in its pixels."""
+    """A copy of a uint8 frame with arrows beside the pupils (2, 2), which are in its pixels."""
     frame, thickness = frame.copy(), max(round(float((pupils[0] - pupils[1]).norm()) / 40), 1)
-    for pupil in pupils:
-        ends = [(16 * (point - 0.5)).int().tolist() for point in (pupil, pupil + _reach(pupils, gaze_deg))]
+    for shaft in _shafts(pupils, gaze_deg):
+        ends = [(16 * (point - 0.5)).int().tolist() for point in shaft]
         cv2.arrowedLine(frame, ends[0], ends[1], tuple(bytes.fromhex(colour[1:])), thickness, cv2.LINE_AA, 4, 0.2)
     return frame
 
