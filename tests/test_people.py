@@ -18,7 +18,7 @@ from minifs.faces.find import find_faces
 from minifs.faces.track import Track, find_tracks, tracks_of
 from minifs.geometry import to_uint8
 from minifs.media.images import read_image, write_image
-from minifs.media.video import read_frames, write_video
+from minifs.media.video import read_frames, write_video, write_video
 
 MAN, WOMAN, ALIKE_MAN, ALIKE_WOMAN = "talker_a/bbaf2n", "others/lwbsza", "talker_b/pwij3p", "others/lrwp9a"
 SWAP = "--model warp --source stranger.png"
@@ -111,6 +111,11 @@ def test_one_person_who_walks_nods_or_talks_keeps_one_whole_track(real_data, nam
 def test_two_unlike_grimaces_of_one_person_are_not_a_dissolve():
     frames = to_uint8(portraits(talking_clip(1414, 5)[:90], 192)[0].images)
     assert [len(one.frames) for one in tracks_of(frames, Experts())] == [90]
+
+
+def test_a_head_that_turns_is_not_a_wipe(tmp_path):
+    write_video(tmp_path / "turn.mp4", to_uint8(portraits(talking_clip(1, 2), 192)[0].images), synthetic=False)
+    assert [len(one.frames) for one in find_tracks(tmp_path / "turn.mp4", Experts())] == [50]
 
 
 def test_in_groups_of_16_no_stranger_is_chosen_and_the_right_person_mostly_is(real_data):

@@ -106,7 +106,20 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
         if merged and not is_shot and rows[a] - rows[end] < max(KEY_FRAME, rows[b] - rows[a], rows[end] - rows[start]):
             a = merged.pop()[0]
         merged.append((a, b))
-    return merged
+    ends = [(0, 0), *merged, (len(rows) - 1, 0)]
+    around = zip(ends, merged, ends[2:], strict=False)
+    return [(a, b) for (_, first), (a, b), (last, _) in around if not _one_person(embeddings, poses, first, a, b, last)]
+
+
+def _one_person(embeddings: Tensor, poses: Tensor, first: int, a: int, b: int, last: int) -> bool:
+    """Whether all that comes before sample a, all that comes after b, and each sample between them is one person.
+
+    A turn of the head can look like a wipe, and a grimace like a dissolve. The whole of each side is better evidence.
+    """
+    sides = slice(first, a + 1), slice(b, last + 1)
+    before, after = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
+    alike = match(before, after) + turned(*(poses[side].mean(0) for side in sides)) > LOOKALIKE
+    return bool(alike and match(embeddings[a : b + 1], F.normalize(before + after)).min() > SAME_PERSON)
 
 
 def _passage(embeddings: Tensor, i: int, j: int) -> tuple[int, int]:
