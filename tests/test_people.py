@@ -18,7 +18,7 @@ from minifs.faces.find import find_faces
 from minifs.faces.track import Track, find_tracks, tracks_of
 from minifs.geometry import to_uint8
 from minifs.media.images import read_image, write_image
-from minifs.media.video import read_frames, write_video, write_video
+from minifs.media.video import read_frames, write_video
 
 MAN, WOMAN, ALIKE_MAN, ALIKE_WOMAN = "talker_a/bbaf2n", "others/lwbsza", "talker_b/pwij3p", "others/lrwp9a"
 SWAP = "--model warp --source stranger.png"
