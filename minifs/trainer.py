@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,7 @@ def join_processes(device: torch.device) -> tuple[torch.device, int, int]:
         return device, 0, 1
     from accelerate import PartialState
 
+    import_module("torch.distributed.nn")  # if it came later, its default arguments would keep the group alive
     state = PartialState(cpu=device.type != "cuda")
     atexit.register(state.destroy_process_group)  # or its threads may abort the process as it ends
     return state.device, state.process_index, state.num_processes

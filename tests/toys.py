@@ -1,8 +1,11 @@
 """Tiny recipes for testing the loop. Run as a script, it trains one: toys.py NAME FOLDER key=value ..."""
 
+import atexit
+import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -78,5 +81,12 @@ def on_two_processes(*command):
     subprocess.run([sys.executable, "-m", *launch, *map(str, command)], check=True, timeout=300)
 
 
+def fail_if_threads_outlive_the_group():
+    """One that is still running when Python ends can abort the process."""
+    if any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")):
+        os._exit(3)
+
+
 if __name__ == "__main__":
+    atexit.register(fail_if_threads_outlive_the_group)
     fit({"supervised": Supervised, "gan": GAN}[sys.argv[1]](**assignments(sys.argv[3:])), sys.argv[2])

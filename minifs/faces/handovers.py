@@ -106,8 +106,8 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
         if merged and not is_shot and rows[a] - rows[end] < max(KEY_FRAME, rows[b] - rows[a], rows[end] - rows[start]):
             a = merged.pop()[0]
         merged.append((a, b))
-    ends = [(0, 0), *merged, (len(rows) - 1, 0)]
-    around = zip(ends, merged, ends[2:], strict=False)
+    bounds = [(0, 0), *merged, (len(rows) - 1, 0)]
+    around = zip(bounds, merged, bounds[2:], strict=False)
     return [(a, b) for (_, first), (a, b), (last, _) in around if not _one_person(embeddings, poses, first, a, b, last)]
 
 

@@ -39,7 +39,8 @@ def arrows(axes: Sequence[Axes], pupils: Tensor, gaze_deg: Tensor, colour: str =
     style = {"arrowstyle": "-|>", "color": colour, "lw": 1.3, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 7}
     for ax, both, gaze in zip(axes, pupils, gaze_deg, strict=False):
         for start, tip in _shafts(both, gaze):
-            ax.annotate("", tip.clamp(0, 1).tolist(), start.tolist(), arrowprops=style).set_in_layout(False)
+            (x, y), (tip_x, tip_y) = start.tolist(), tip.clamp(0, 1).tolist()
+            ax.annotate("", (tip_x, tip_y), (x, y), arrowprops=style).set_in_layout(False)
 
 
 def draw_gaze(frame: np.ndarray, pupils: Tensor, gaze_deg: Tensor, colour: str = TRUE) -> np.ndarray:
