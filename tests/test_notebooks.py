@@ -9,7 +9,7 @@ from stamp import LESSONS
 
 
 def test_nbval_agrees_with_the_lesson_that_it_is_shown_on(tmp_path, monkeypatch):
-    (lesson,) = (path for path in LESSONS if path.name.startswith("04_"))
+    (lesson,) = (path for path in LESSONS if path.name.startswith("01_"))
     monkeypatch.setenv("MINIFS_PRESET", "smoke")
     (tmp_path / lesson.name).write_bytes(lesson.read_bytes())
     command = [sys.executable, "-m", "pytest", "-q", "--nbval-lax", "--nbval-current-env", lesson.name]
