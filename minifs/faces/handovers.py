@@ -67,9 +67,7 @@ def handovers(tracklet: Tracklet) -> list[tuple[int, int]]:
 
     def is_handover(i: int, j: int, score: float) -> bool:
         a, b = _passage(embeddings, i, j)
-        sides = slice(max(i - 7, 0), i + 1), slice(j, j + 8)
-        means = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
-        lasting = match(*means) + turned(*(poses[side].mean(0) for side in sides))
+        lasting, _ = _compare_sides(embeddings, poses, slice(max(i - 7, 0), i + 1), slice(j, j + 8))
         if score < DOUBTFUL and lasting < CERTAIN:
             return True
         if score > DOUBTFUL - 0.07 and lasting > PASSING and not any(tracklet.jumps[rows[i] + 1 : rows[j] + 1]):
@@ -116,10 +114,14 @@ def _one_person(embeddings: Tensor, poses: Tensor, first: int, a: int, b: int, l
 
     A turn of the head can look like a wipe, and a grimace like a dissolve. The whole of each side is better evidence.
     """
-    sides = slice(first, a + 1), slice(b, last + 1)
+    score, both = _compare_sides(embeddings, poses, slice(first, a + 1), slice(b, last + 1))
+    return bool(score > LOOKALIKE and match(embeddings[a : b + 1], both).min() > SAME_PERSON)
+
+
+def _compare_sides(embeddings: Tensor, poses: Tensor, *sides: slice) -> tuple[Tensor, Tensor]:
+    """How well the means of two runs of samples match, allowing for their poses; and the embedding midway."""
     before, after = (F.normalize(embeddings[side].mean(0, keepdim=True)) for side in sides)
-    alike = match(before, after) + turned(*(poses[side].mean(0) for side in sides)) > LOOKALIKE
-    return bool(alike and match(embeddings[a : b + 1], F.normalize(before + after)).min() > SAME_PERSON)
+    return match(before, after) + turned(*(poses[side].mean(0) for side in sides)), F.normalize(before + after)
 
 
 def _passage(embeddings: Tensor, i: int, j: int) -> tuple[int, int]:

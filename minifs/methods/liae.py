@@ -173,17 +173,22 @@ class LIAERecipe(LIAEPaper):
             losses |= {"through_estimator": s.through_estimator * error, "gaze_error_deg": error.detach()}
         return losses
 
+    def swap(self, ab: Tensor, target: Tensor, face: Tensor, trains_decoder: bool = False) -> Tensor:
+        """The targets' latent AB decoded as the source, and laid on their faces."""
+        decoder = self.network.image_decoder
+        frozen = {} if trains_decoder else {name: w.detach() for name, w in decoder.named_parameters()}
+        drawn = self.fast(functional_call, decoder, frozen, torch.cat([ab, ab], 1))
+        # Match the target's colours, as blending will. If the gain were detached, the colours would drift for ever.
+        gain = (target * face).sum((2, 3), keepdim=True) / (drawn * face + 1e-6).sum((2, 3), keepdim=True)
+        return target.lerp(gain * drawn, face)
+
     def swap_losses(self, ab: Tensor, target: Tensor, face: Tensor, gaze: Tensor) -> dict[str, Tensor]:
         """The swap should look where the target does, and look like the source.
 
         These losses train the encoder and AB, but not the decoder. That learns from real pictures alone, so it
         cannot learn adversarial patterns that fool the loss networks.
         """
-        s, frozen = self.settings, {name: w.detach() for name, w in self.network.image_decoder.named_parameters()}
-        swap = self.fast(functional_call, self.network.image_decoder, frozen, torch.cat([ab, ab], 1))
-        # Match the target's colours, as blending will. If the gain were detached, the colours would drift for ever.
-        gain = (target * face).sum((2, 3), keepdim=True) / (swap * face + 1e-6).sum((2, 3), keepdim=True)
-        swap = target.lerp(gain * swap, face)
+        s, swap = self.settings, self.swap(ab, target, face)
         # The loss stops at the distance of the source's own pictures. Any nearer, the swap would lose its expression.
         too_far = identity_loss(self.fast(self.experts.identity, swap), self.who) - self.near_enough
         return weighted(
