@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nbformat
 from stamp import LESSONS
-from working_copy import CAPSTONE, is_check, with_verdicts
+from working_copy import CAPSTONE, blank, is_check, with_verdicts
 
 from minifs.files import scratch_folder
 
@@ -85,7 +85,7 @@ def build(out: Path, seed: int, lessons: list[Path] = LESSONS) -> None:
         release = draft / "release"
         for lesson in lessons:
             add_verdicts(release / lesson.stem / lesson.name)
-        shutil.copy(CAPSTONE, release)
+        nbformat.write(blank(nbformat.read(CAPSTONE, 4)), release / CAPSTONE.name)
         readme = README.format(wheel=build_wheel(release).name, first=lessons[0].stem)
         (release / "README.md").write_text(readme, encoding="utf-8")
         draft.rename(out)

@@ -1,6 +1,6 @@
-"""Run lessons at the laptop preset in an empty folder, and store them with their outputs.
+"""Run lessons and the capstone at the laptop preset in an empty folder, and store them with their outputs.
 
-    python data_scripts/store_notebooks.py [00 02b 03 ...]
+    python data_scripts/store_notebooks.py [capstone 00 02b 03 ...]
 
 Progress bars, timings and widget state are left out: GitHub refuses to show a notebook that has the last.
 """
@@ -27,7 +27,7 @@ def store(path: Path, done: nbformat.NotebookNode) -> None:
 
 
 if __name__ == "__main__":
-    for lesson in sorted(FOLDER.glob("*.ipynb")):
-        if not sys.argv[1:] or lesson.name.partition("_")[0] in sys.argv[1:]:
+    for lesson in [*sorted(FOLDER.glob("*.ipynb")), FOLDER.parent / "course" / "capstone.ipynb"]:
+        if not sys.argv[1:] or lesson.stem.partition("_")[0] in sys.argv[1:]:
             with tempfile.TemporaryDirectory() as empty:
                 store(lesson, papermill.execute_notebook(lesson.resolve(), None, cwd=empty, progress_bar=False))

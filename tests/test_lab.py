@@ -81,7 +81,7 @@ for my_loss in lambda s: s.y, lambda s: 0 * s.swap, lambda s: s.experts.judge(s.
 def test_the_capstone_keeps_each_loss_apart_and_its_baseline_is_lesson_threes(tmp_path):
     """It runs to the end, then again with another loss, and then tries each suggested loss on one batch."""
     book = nbformat.read(working_copy.CAPSTONE, 4)
-    assert not any(cell.get("outputs") for cell in book.cells)
+    assert any("image/png" in output.get("data", {}) for cell in book.cells for output in cell.get("outputs", []))
     book.cells[1].source += "\npreset, pairs, steps = 'smoke', [(20, 26)], 2"
     (experiment,) = (cell.source for cell in book.cells if "runner.run(" in cell.source)
     book.cells += map(new_code_cell, ["def my_loss(step):\n    return step.y_hat", experiment, LOSSES])

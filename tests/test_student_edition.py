@@ -134,7 +134,7 @@ def test_the_release_needs_no_clone(course, tmp_path):
     """Its wheel holds every file of the package, and works away from the checkout."""
     (wheel,), site = (course / "release").glob("*.whl"), tmp_path / "site"
     assert wheel.name in (course / "release" / "README.md").read_text(encoding="utf-8")
-    assert (course / "release" / "capstone.ipynb").is_file()
+    assert not any(cell.get("outputs") for cell in nbformat.read(course / "release" / "capstone.ipynb", 4).cells)
     shutil.unpack_archive(wheel, site, "zip")
     assert files(site / "minifs") == files(Path(__file__).parents[1] / "minifs")
 
