@@ -11,7 +11,7 @@ from minifs import devices
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.pose import mean_nose
-from minifs.geometry import Faces
+from minifs.geometry import Faces, angle_between
 from minifs.losses import weighted
 from minifs.losses.amazingft import l1_loss
 from minifs.losses.ghost import identity_loss
@@ -30,11 +30,15 @@ class AmazingFTSettings(SharedSettings, AmazingFTPaperSettings):
     """The defaults leave the paper's method as it is."""
 
     identity: float = between(0.0, 0)  # the weight of GHOST's Eq. 3,
+    eye_gaze: float = between(0.0, 0)  # of the angle between the swap's gaze and the target's,
     correspondence: float = between(0.0, 0)  # and of landmark supervision of the attention
     l1_every_scale: bool = False  # Eq. 3 is summed over the pictures of all scales, taken in [-1, 1]
     uniform_init: bool = False  # the weights start from a uniform distribution, not a normal one
 
-    FORMERLY = {"crop_jitter": True, "l1_every_scale": True, "uniform_init": True, "pose_hint": False}
+    FORMERLY = {
+        "crop_jitter": True, "l1_every_scale": True, "uniform_init": True,
+        "pose_hint": False, "critic_shift": False, "eye_gaze": 0.0,
+    }  # fmt: skip
 
     def network(self, experts: Experts, **options: bool) -> AmazingFT:
         return super().network(experts, uniform_init=self.uniform_init, **options)
@@ -77,6 +81,9 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
         batch["background"] = hinted(batch["background"], batch["hole"], batch["target"], self.settings.pose_hint)
         return batch
 
+    def scores(self, pictures: list[Tensor]) -> list[Tensor]:
+        return super().scores([self.shifted(picture) for picture in pictures])
+
     def l1(self, batch: Batch) -> Tensor:
         if not self.settings.l1_every_scale:
             return super().l1(batch)
@@ -88,10 +95,11 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
         s, losses = self.settings, super().generator_losses(batch)
         y, target, source, hole = (batch[name] for name in ("swaps", "target", "source", "hole"))
         x_t, points = target.images, (target.landmarks, source.landmarks)
-        z_id = partial(self.fast, self.experts.identity)
+        gaze, z_id = partial(self.fast, self.experts.gaze), partial(self.fast, self.experts.identity)
         losses |= self.shared_losses(batch, x_t.lerp(y, hole))
         return losses | weighted(
             identity=(s.identity, lambda: identity_loss(self.embed(y, batch), z_id(source.images))),
+            eyes=(s.eye_gaze, lambda: angle_between(gaze(y), gaze(x_t))),
             correspondence=(s.correspondence if s.attend else 0, lambda: correspondence_loss(batch["matrix"], *points)),
         )
 

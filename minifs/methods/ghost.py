@@ -36,6 +36,7 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     veil: bool = False  # mask the target's identity: the encoder sees only the eyes, the mouth and the lighting
     average_scales: bool = False  # the adversarial loss is a mean over the discriminator's scales, not a sum
     real_targets: bool = False  # the discriminator's real pictures are the targets, not the sources
+    perceptual: float = between(0.0, 0)  # the weight of AmazingFT's Eq. 5, for pairs of one person
     # The paper's ablations: the weights of the three eye losses that it dropped, and distillation
     eye_gaze: float = between(0.0, 0)
     eye_pixels: float = between(0.0, 0)
@@ -43,7 +44,10 @@ class GHOSTSettings(SharedSettings, GHOSTPaperSettings):
     teacher: str = ""  # a run whose swaps this one learns to match
     distillation: float = between(200.0, 0)
 
-    FORMERLY = {"crop_jitter": True, "average_scales": True, "real_targets": True, "hue": 0.0, "pose_hint": False}
+    FORMERLY = {
+        "crop_jitter": True, "average_scales": True, "real_targets": True,
+        "hue": 0.0, "pose_hint": False, "critic_shift": False, "perceptual": 0.0,
+    }  # fmt: skip
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -141,6 +145,9 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         return hinge(scores, real) if self.settings.average_scales else super().adversarial(scores, real)
 
+    def face_scores(self, images: Tensor) -> list[Tensor]:
+        return super().face_scores(self.shifted(images))
+
     def scores(self, images: Tensor) -> list[Tensor]:
         return super().scores(images) + (self.eye_scores(images) if self.settings.eye_critic else [])
 
@@ -153,7 +160,10 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         y, target = batch["swaps"], batch["target"]
         others = self.eye_losses(y, target).values() if self.step >= s.second_stage else []
         losses["eyes"] = sum(others, losses.get("eyes", y.new_zeros(())))
-        losses |= weighted(distillation=(s.distillation if s.teacher else 0, lambda: self.distillation(batch)))
+        losses |= weighted(
+            perceptual=(s.perceptual, lambda: batch["same"] * self.perceptual(y, target.images)),
+            distillation=(s.distillation if s.teacher else 0, lambda: self.distillation(batch)),
+        )
         return losses | self.shared_losses(batch, y)
 
     def eye_losses(self, y: Tensor, target: Faces) -> dict[str, Tensor]:
@@ -167,8 +177,10 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
     def distillation(self, batch: Batch) -> Tensor:
         inputs = hinted(batch["unhinted"], batch["target"], self.teacher_hint)
         taught = composite(self.fast(self.teacher, inputs, batch["z_id"]), batch["target"], self.settings.veil)
-        maps = (self.fast(self.experts.features, images) for images in (batch["swaps"], taught))
-        return mse(batch["swaps"], taught) + 0.05 * perceptual_loss(*maps)
+        return mse(batch["swaps"], taught) + 0.05 * self.perceptual(batch["swaps"], taught)
+
+    def perceptual(self, y: Tensor, wanted: Tensor) -> Tensor:
+        return perceptual_loss(self.fast(self.experts.features, y), self.fast(self.experts.features, wanted))
 
     def preview(self) -> Tensor:
         """Three rows: sources, targets, swaps."""

@@ -36,9 +36,10 @@ class RestorerSettings(PairSettings):
     width: int = between(32, 2, 512)
     blocks: int = between(2, 0, 32)
     patch: int = between(64, 16, 1024)  # it learns from a piece of each face, this many pixels a side
-    chance: float = between(0.5, 0, 1)  # of blur, and of JPEG. Every picture is downsampled
+    chance: float = between(0.5, 0, 1)  # of blur, and of JPEG. Every picture is downsampled,
+    kept: int = between(64, 16, 512)  # to between half this many pixels a side and all of them
 
-    FORMERLY = {"optimiser": "muon"}
+    FORMERLY = {"optimiser": "muon", "kept": 64}
 
     def network(self) -> Restorer:
         with seeded(self.seed):
@@ -57,26 +58,26 @@ PRESETS = {
 }  # fmt: skip
 
 
-def _damage(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0) -> np.ndarray:
+def _damage(picture: np.ndarray, rng: np.random.Generator, chance: float = 1.0, kept: int = 64) -> np.ndarray:
     """The paper's three degradations of a uint8 face, in random order, then bicubic back to its size.
 
-    The paper gives no strengths. This keeps 32 to 64 pixels a side, which is 4 to 8 times fewer at 256.
+    The paper gives no strengths. By default this keeps 32 to 64 pixels a side, which is 4 to 8 times fewer at 256.
     """
     size = len(picture)
     for kind in rng.permutation(["downsample", "blur", "jpeg"]):
         if kind == "downsample":
-            side = min(round(64 / 2 ** (rng.uniform() ** 2)), size // 2)
+            side = min(round(kept / 2 ** (rng.uniform() ** 2)), size // 2)
             picture = cv2.resize(picture, (side, side), interpolation=cv2.INTER_AREA)
         elif kind == "blur" and rng.uniform() < chance:
-            picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / 64)
+            picture = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1.2) * len(picture) / kept)
         elif kind == "jpeg" and rng.uniform() < chance:
             picture = recompressed(picture, rng.integers(15, 51))
     return cv2.resize(picture, (size, size), interpolation=cv2.INTER_CUBIC)
 
 
-def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0) -> Tensor:
+def degraded(images: Tensor, seeds: Tensor, chance: float = 1.0, kept: int = 64) -> Tensor:
     pictures = zip(to_uint8(images), seeds.tolist(), strict=True)
-    damaged = [_damage(picture, np.random.default_rng(seed), chance) for picture, seed in pictures]
+    damaged = [_damage(picture, np.random.default_rng(seed), chance, kept) for picture, seed in pictures]
     return to_tensor(np.stack(damaged)).to(images.device)
 
 
@@ -104,7 +105,8 @@ class RestorerRecipe(PairRecipe):
     def fetch(self, batch: Batch) -> Batch:
         """JPEG needs the host, so the pictures are degraded there, while the device takes the step before."""
         clean = self.faces.faces(batch["target"], self.settings.size, batch["jitter"]).images
-        both = zip(clean, degraded(clean, batch["seed"], self.settings.chance), batch["corner"].tolist(), strict=True)
+        inputs = degraded(clean, batch["seed"], self.settings.chance, self.settings.kept)
+        both = zip(clean, inputs, batch["corner"].tolist(), strict=True)
         pieces = [torch.stack([a, b])[..., y : y + self.patch, x : x + self.patch] for a, b, (x, y) in both]
         return dict(zip(("clean", "inputs"), torch.stack(pieces, 1), strict=True))
 
@@ -115,7 +117,7 @@ class RestorerRecipe(PairRecipe):
     def preview(self) -> Tensor:
         """Three rows: degraded, restored, clean."""
         clean = examples(self)[0].images
-        inputs = degraded(clean, torch.arange(len(clean)), self.settings.chance)
+        inputs = degraded(clean, torch.arange(len(clean)), self.settings.chance, self.settings.kept)
         return strip(inputs, self.fast(self.network, inputs), clean)
 
 

@@ -37,6 +37,7 @@ class SharedSettings:
     face: float = between(0.0, 0)  # the weight of DSSIM and L1 in the face, for pairs of one person,
     hue: float = between(0.0, 0)  # and of a loss on chromaticity, without which an identity loss paints blotches
     pose_hint: bool = False  # show the generator where an average nose would be
+    critic_shift: bool = False  # shift what the discriminators see, so that their strides draw no grid
 
 
 class SharedChanges(PairRecipe):
@@ -63,6 +64,13 @@ class SharedChanges(PairRecipe):
         """The recogniser gets a slightly different crop each time, so that no fixed pattern can fool it."""
         seen = geometry.warp(y, batch["swap_jitter"], self.settings.size) if self.settings.crop_jitter else y
         return self.fast(self.experts.identity, seen)
+
+    def shifted(self, images: Tensor) -> Tensor:
+        """Each picture moved by up to four whole pixels."""
+        if not self.settings.critic_shift or (size := images.shape[-1]) < 64:
+            return images
+        moves = torch.randint(-4, 4, (len(images), 1, 1, 2), device=images.device)
+        return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves / size)
 
     def shared_losses(self, batch: Batch, face: Tensor) -> dict[str, Tensor]:
         """`face` is the swap, laid on the target."""

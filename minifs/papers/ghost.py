@@ -84,7 +84,7 @@ class GHOSTPaper(PairRecipe):
         z_att = self.fast(self.network.attributes, batch["inputs"])
         y = batch["swaps"] = self.generate(z_att, z_id, target)
         return weighted(
-            adversarial=(s.adversarial, lambda: self.adversarial(self.fast(self.critics["face"], y), True)),
+            adversarial=(s.adversarial, lambda: self.adversarial(self.face_scores(y), True)),
             attribute=(s.attribute, lambda: attribute_loss(self.attributes(y, target), z_att)),
             # Dividing by their share makes this a mean over the pairs of one person.
             reconstruction=(s.reconstruction / max(s.same, 0.01), lambda: same_person_loss(y, x_t, batch["same"])),
@@ -108,8 +108,12 @@ class GHOSTPaper(PairRecipe):
     def heatmaps(self, images: Tensor) -> Tensor:
         return self.fast(self.experts.landmarks, images)[1]
 
-    def scores(self, images: Tensor) -> list[Tensor]:
+    def face_scores(self, images: Tensor) -> list[Tensor]:
         return self.fast(self.critics["face"], images)
+
+    def scores(self, images: Tensor) -> list[Tensor]:
+        """Those of every discriminator. The paper has only the face's."""
+        return self.face_scores(images)
 
     def adversarial(self, scores: list[Tensor], real: bool) -> Tensor:
         """L_adv: the hinge loss, summed over the discriminator's three scales."""
