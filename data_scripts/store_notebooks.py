@@ -16,12 +16,18 @@ FOLDER = Path(__file__).parent.parent / "notebooks"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
+def is_passing(output: nbformat.NotebookNode) -> bool:
+    return (
+        output.get("name") == "stderr" or WIDGET in output.get("data", {}) or "progress" in output.get("metadata", {})
+    )
+
+
 def store(path: Path, done: nbformat.NotebookNode) -> None:
     book = nbformat.read(path, 4)
     for cell, ran in zip(book.cells, done.cells, strict=True):
         if cell.cell_type == "code":
             cell.execution_count = ran.execution_count
-            cell.outputs = [o for o in ran.outputs if o.get("name") != "stderr" and WIDGET not in o.get("data", {})]
+            cell.outputs = [output for output in ran.outputs if not is_passing(output)]
     nbformat.write(book, path)
     print(f"{path.name}: {done.metadata.papermill['duration']:.0f} s, {path.stat().st_size / 1e6:.2f} MB")
 

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import os
 import secrets
 import shutil
@@ -9,11 +10,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from minifs import UserError
 
@@ -165,10 +167,25 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+class NotebookBar(tqdm):
+    """A line of text that is redrawn in place. tqdm's own widget leaves an error in a notebook that is reopened."""
+
+    line: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        from IPython.display import display
+
+        show = self.line.update if self.line else partial(display, display_id=True)
+        text = {"text/plain": str(self) if msg is None else msg}
+        self.line = show(text, raw=True, metadata={"progress": True}) or self.line
+
+
 def progress_bar(items: Iterable[Any] | None, count: int, what: str | Path, show: bool = True, **options: Any) -> Any:
     """A bar on standard error, once work on more than one item has taken a second. `options` are tqdm's."""
     options = {"leave": False, "delay": 1, "mininterval": 0.5} | options
-    return tqdm(items, Path(what).name, count, disable=not show or count < 2, **options)
+    in_notebook = type(sys.stderr).__module__ == "ipykernel.iostream"
+    bar = partial(NotebookBar, file=io.StringIO(), ncols=100) if in_notebook else tqdm
+    return bar(items, Path(what).name, count, disable=not show or count < 2, **options)
 
 
 def say(message: object) -> None:

@@ -53,6 +53,18 @@ def test_a_kernel_interrupt_stops_the_cell_without_a_traceback(tmp_path):
     assert (book.cells[0].outputs[-1].ename, book.cells[0].outputs[-1].traceback) == ("KeyboardInterrupt", [])
 
 
+def test_a_progress_bar_leaves_nothing_in_a_saved_notebook_even_if_its_loop_ends_early():
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    bar = "progress_bar(range(9), 9, 'clip.mp4', delay=0, leave={})"
+    codes = [f"from minifs.files import progress_bar\nfor n in {bar.format(False)}:\n    if n == 2:\n        break"]
+    codes += [f"for n in {bar.format(True)}:\n    pass"]
+    book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in codes])
+    nbclient.execute(book, kernel_name="python3")
+    (stopped,), (kept,) = (cell.outputs for cell in book.cells)
+    assert stopped.data == {"text/plain": ""} and re.match(r"clip.mp4: 100%.* 9/9", kept.data["text/plain"])
+    assert "widgets" not in book.metadata
+
+
 def test_the_legend_is_clear_of_the_curves_and_the_preview():
     rows = [{"step": step, "seconds": step} | {f"a long name {n}": n + step for n in range(12)} for step in (1, 2)]
     figure = chart(rows, np.zeros((24, 48, 3)), ["source", "target", "swap"])
