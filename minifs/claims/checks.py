@@ -11,6 +11,7 @@ from minifs.claims.results import GAZE, TRAINED, Results
 from minifs.claims.rules import FAILS, HOLDS, INCONCLUSIVE, METRICS, NO_DIFFERENCE, NOT_LEARNT, NOT_TESTABLE
 from minifs.perception import analysis
 from minifs.studies.gaze import CONDITIONS
+from minifs.studies.labels import NAMES
 from minifs.studies.recipes import ABLATIONS
 
 HIGHER, LOWER = 1, -1
@@ -73,8 +74,8 @@ class Comparison:
         if len(results.steps(*self.names)) > 1:
             return INCONCLUSIVE, "The trainings had different numbers of steps, so there is no fair comparison."
         parts = [self.part(results, name, other) for name in self.conditions for other in self.than]
-        metric, texts = METRICS[self.metric], [text for _, text in parts]
-        texts.append(f"The margin is {metric.margin:g}{metric.unit}.")
+        texts = [text for _, text in parts]
+        texts.append(f"The margin is {METRICS[self.metric].margin:g}{NAMES[self.metric][1]}.")
         if seeds >= stats.ENOUGH:
             texts.append(f"Intervals are 95%, over {seeds} seeds.")
         else:
@@ -84,10 +85,11 @@ class Comparison:
 
     def part(self, results: Results, name: str, other: str | float) -> tuple[str, str]:
         """The verdict on one condition against one other, seed by seed, and its sentence."""
-        metric, wide = METRICS[self.metric], results.by_seed(self.metric, self.names)
+        metric, (words, unit) = METRICS[self.metric], NAMES[self.metric]
+        wide = results.by_seed(self.metric, self.names)
         theirs = wide[other] if isinstance(other, str) else other
-        effect, margin, unit, seeds = stats.mean_interval(wide[name] - theirs), metric.margin, metric.unit, len(wide)
-        text = f"The {metric.words} is {wide[name].mean():.3g}{unit} for {name}, against "
+        effect, margin, seeds = stats.mean_interval(wide[name] - theirs), metric.margin, len(wide)
+        text = f"The {words} is {wide[name].mean():.3g}{unit} for {name}, against "
         text += f"{wide[other].mean():.3g}{unit} for {other}" if isinstance(other, str) else f"{other:g}"
         if (self.study, self.metric) == ("gaze", GAZE) and {name, other} <= set(CONDITIONS) and results.gaze_models:
             over, model = list(results.gaze_models.items())[-1]  # the paper's own model, of per cent changes

@@ -28,31 +28,29 @@ FIXED_EYES_SHARE = 0.75
 
 
 class Metric(NamedTuple):
-    words: str
-    unit: str
     margin: float  # a smaller difference does not matter
     idle: int = 0  # if no swap beats the true swap, the way in which it does so: 1 for higher, -1 for lower
 
 
 METRICS = {
     # A tenth of the judge's own error, which is how far the true swap scores from a perfect score at 64 px.
-    "gaze_error_truth_deg": Metric("gaze error", "°", 0.3, -1),
-    "pose_error_deg": Metric("pose error", "°", 0.2, -1),
-    "expression_distance": Metric("expression error", "", 0.035, -1),
-    "shape_distance_mm": Metric("shape error", " mm", 0.2),
-    "identity_to_source": Metric("similarity to the source", "", 0.03),
-    "ssim_to_target": Metric("SSIM to the target", "", 0.024, 1),
-    "fid_builtin": Metric("FID", "", 0.4, -1),
+    "gaze_error_truth_deg": Metric(0.3, -1),
+    "pose_error_deg": Metric(0.2, -1),
+    "expression_distance": Metric(0.035, -1),
+    "shape_distance_mm": Metric(0.2),
+    "identity_to_source": Metric(0.03),
+    "ssim_to_target": Metric(0.024, 1),
+    "fid_builtin": Metric(0.4, -1),
     # Where no judge errs, a tenth of the quantity: of the squared error, the jitter, or the number of grey levels.
-    "true_swap_psnr_db": Metric("PSNR against the true swap", " dB", 0.4),
-    "mouth_psnr_db": Metric("PSNR of the mouth", " dB", 0.4),
-    "degraded_gain_db": Metric("gain over bicubic enlargement", " dB", 0.4),
-    "smoothed_over_raw_jitter": Metric("share of the jitter that is left", "", 0.1),
-    "entropy_change_bits": Metric("change in entropy", " bits", 0.14),
+    "true_swap_psnr_db": Metric(0.4),
+    "mouth_psnr_db": Metric(0.4),
+    "degraded_gain_db": Metric(0.4),
+    "smoothed_over_raw_jitter": Metric(0.1),
+    "entropy_change_bits": Metric(0.14),
     # For a share, the largest standard error that 100 trials can have.
-    "identity_retrieval": Metric("share of sources retrieved", "", 0.05),
-    "emotion_disagreement": Metric("share of frames read as another emotion", "", 0.05),
-    "gaze_detector_auc": Metric("AUC of detection by gaze", "", 0.05, -1),
+    "identity_retrieval": Metric(0.05),
+    "emotion_disagreement": Metric(0.05),
+    "gaze_detector_auc": Metric(0.05, -1),
 }
 
 

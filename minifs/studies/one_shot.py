@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,6 +14,7 @@ from minifs.data.avatars import RENDERER_VERSION
 from minifs.evaluation import Trial, summarise, unseen_pairs
 from minifs.evaluation.measure import CONTROLS, NO_SWAP, SWAP, TRUE_SWAP
 from minifs.experts import Experts
+from minifs.studies.labels import label
 from minifs.studies.records import keep_strip
 from minifs.studies.runner import Cell
 from minifs.viz import save_figure
@@ -67,7 +69,7 @@ def figure(table: pd.DataFrame, conditions: Sequence[str] | None = None, metrics
         if metric.startswith("true_swap"):  # the true swap's score against itself is far off the scale
             levels = levels.drop(TRUE_SWAP, errors="ignore")
         dot_plot(rows, order=order, controls=levels.to_dict(), unit="seed", ax=ax)
-        ax.set_xlabel(metric, fontsize=9)
+        ax.set_xlabel(fill(label(metric), 28), fontsize=9)
         if legend := ax.get_legend():
             legend.set_visible(False)
     handles = {line.get_label(): line for ax in axes[0] for line in ax.lines if line.get_label() in CONTROLS}
