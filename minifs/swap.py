@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -25,7 +24,7 @@ from minifs.faces.blend import match_colours, paste
 from minifs.faces.cast import Choice, Paths, as_list, crops, dominant
 from minifs.faces.layers import check_ranges, checked_layers, value_ranges
 from minifs.faces.masks import feathered_mask, foreground_mask, uncovered_mask, without_background
-from minifs.faces.track import Track, Tracked, batches, find_tracks, with_faces
+from minifs.faces.track import Track, Tracked, ahead, batches, find_tracks, with_faces
 from minifs.files import progress_bar, skip, skipping, user_path
 from minifs.geometry import Faces
 from minifs.media.files import SWAPS, list_media
@@ -99,15 +98,6 @@ def swap_faces(
     """The finished swap on crops alone: images (N, 3, S, S), and the masks (N, 1, S, S) that were used."""
     images, masks = swap_layers(swapper, target, code, experts or Experts(), **blending)
     return torch.lerp(target.images, images, masks), masks
-
-
-def ahead(groups: Iterator[list[Tracked]]) -> Iterator[list[Tracked]]:
-    """The same groups. Another thread decodes and tracks the next while this one is swapped and encoded."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, groups, None)
-        while group := coming.result():
-            coming = thread.submit(next, groups, None)
-            yield group
 
 
 def swap_frames(

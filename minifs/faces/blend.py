@@ -70,8 +70,11 @@ def match_monochrome(images: Tensor, target: Faces) -> Tensor:
     def tones(luma: Tensor) -> Tensor:  # each pixel's weights for linear interpolation between the knots
         return (1 - ((TONES - 1) * luma - knots).abs()).clamp(min=0)
 
+    lines = torch.eye(images.shape[-1], dtype=images.dtype, device=images.device)
+    blur = F.avg_pool1d(F.avg_pool1d(lines, box, 1), box, max(box // 2, 1))  # two box filters along a row, as a matrix
+
     def blurred(maps: Tensor) -> Tensor:  # to (N, pixels, channels). Codecs keep only coarse chroma
-        return F.avg_pool2d(F.avg_pool2d(maps, box, 1), box, max(box // 2, 1)).flatten(2).mT
+        return (blur.T @ (maps @ blur)).flatten(2).mT
 
     luma, face = _mix(LUMA, target.images), geometry.face_mask(target.landmarks, images.shape[-1], 1 / 32)
     basis, chroma, luma, weights = map(blurred, (tones(luma), target.images - luma, luma, face))

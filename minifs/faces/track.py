@@ -8,11 +8,12 @@ numbered from 0 as they appear, the larger face first.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from minifs.experts import Experts
 
 Tracked = tuple[np.ndarray, dict[int, Tensor]]  # a frame, and the (70, 2) landmarks of each track in it
+Item = TypeVar("Item")
 
 RADIUS = 3  # frames on each side that smoothing looks at
 JITTER = 0.025  # a move of much more than this share of the crop is real
@@ -154,10 +156,20 @@ def _smooth(near: dict[int, Tensor]) -> Tensor:
     return torch.lerp(raw, steady, 1 / (1 + (distance(line, raw) / JITTER) ** 6))
 
 
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same frames, or groups of them. Another thread decodes the next while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
 def find_tracks(path: str | Path, experts: Experts, progress: bool = True) -> list[Track]:
     """The people in a picture or a video. A file without any face is an error."""
     frames, count = read_frames(path)
-    if not (tracks := tracks_of(progress_bar(frames, count, f"Finding faces in {Path(path).name}", progress), experts)):
+    frames = progress_bar(ahead(frames), count, f"Finding faces in {Path(path).name}", progress)
+    if not (tracks := tracks_of(frames, experts)):
         raise BadFile(f"No face was found in {path}. {LIMITS}")
     for one in tracks:
         one.file = user_path(path)
