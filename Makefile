@@ -33,9 +33,10 @@ gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
 
 # Your own copy of the lessons, with blanks to fill. Nothing that is in $(LAB) is ever replaced.
+# Its settings wrap long lines of code, which a laptop's screen would cut off.
 lab: install
 	@$(BIN)/python course/working_copy.py "$(LAB)"
-	$(BIN)/jupyter lab "$(LAB)"
+	$(BIN)/jupyter lab --LabApp.app_settings_dir="$(CURDIR)/course/lab-settings" "$(LAB)"
 
 # An nbgrader course, with the student edition in $(COURSE)/release. SEED is yours to choose: see docs/teaching.md.
 student: install
