@@ -184,7 +184,7 @@ def progress_bar(items: Iterable[Any] | None, count: int, what: str | Path, show
     """A bar on standard error, once work on more than one item has taken a second. `options` are tqdm's."""
     options = {"leave": False, "delay": 1, "mininterval": 0.5} | options
     in_notebook = type(sys.stderr).__module__ == "ipykernel.iostream"
-    bar = partial(NotebookBar, file=io.StringIO(), ncols=100) if in_notebook else tqdm
+    bar = partial(NotebookBar, file=io.StringIO(), ncols=100, ascii=False) if in_notebook else tqdm
     return bar(items, Path(what).name, count, disable=not show or count < 2, **options)
 
 
