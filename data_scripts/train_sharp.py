@@ -16,13 +16,15 @@ SHARED = {"size": 128, "critic": 24, "critic_shift": True}
 GHOST = SHARED | {"width": 12, "widest": 128, "blocks": 2, "same": 0.7, "attribute": 0, "perceptual": 10, "hue": 150}
 GHOST |= {"identity": 15, "late_identity": 15, "eye_heatmaps": 0}
 AMAZINGFT = SHARED | {"grid": 32, "width": 20, "correspondence": 4, "identity": 0.35, "eye_gaze": 0.03}
-# The first stage has no discriminator. Until the faces have a shape, it would cost more steps than it is worth.
+# Until the faces have a shape, a discriminator would cost more steps than it is worth.
+EARLY = {"adversarial": 0, "warp": 0.05, "final_rate": 0.1}
 STAGES = {
     "ghost": [
-        GHOST | {"steps": 8000, "rate": 2e-3, "final_rate": 0.1, "adversarial": 0, "warp": 0.05, "second_stage": 2000},
+        GHOST | EARLY | {"steps": 2700, "decay_steps": 8000, "rate": 2e-3, "second_stage": 2000},
+        GHOST | EARLY | {"steps": 5300, "rate": 1.5e-3, "second_stage": 0},
     ],
     "amazingft": [
-        AMAZINGFT | {"steps": 5000, "rate": 1.5e-3, "final_rate": 0.1, "adversarial": 0, "warp": 0.06},
+        AMAZINGFT | EARLY | {"steps": 5000, "rate": 1.5e-3},
     ],
 }
 
