@@ -7,18 +7,12 @@ them. Each stage trains into a folder of RUNS, resuming if it is there. The last
 """
 
 import sys
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-import torch
-
-from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
-from minifs.data.faceset import FaceSet
-from minifs.geometry import zoom
+from shipped_faces import crowd
 
 data, runs = map(Path, sys.argv[1:3])
-MARGIN = 1.125
 # The discriminators and GHOST's Eq. 2 are left out: on a CPU they cost more steps than they are worth.
 # The rest of these settings are where the shipped weights differ from today's `laptop` presets.
 SHARED = {"adversarial": 0, "pose_hint": False, "rate": 2e-3, "final_rate": 0.05}
@@ -39,27 +33,8 @@ STAGES = {
     "restorer": [{"steps": 2000}, {"steps": 3000, "rate": 1.5e-3}],
 }
 
-
-def crowd(size, people, each):
-    """Avatars, London's skin on avatars and London itself, as one set."""
-    folder = data / f"crowd-{size}"
-    if folder.exists():
-        return FaceSet(folder)
-    avatars = avatar_set(TRAIN_PEOPLE[:people], each, size, margin=MARGIN, restyle=True)
-
-    def batches():
-        yield from ((avatars.stored(index), {}) for index in torch.arange(len(avatars)).split(64))
-        for n, name in enumerate(["skins", "photos"], 1):
-            london = FaceSet(data / "teacher" / name)
-            for index in torch.arange(len(london)).split(64):
-                faces = london.faces(index, round(size * MARGIN), zoom(MARGIN))
-                yield replace(faces, person=faces.person + n * 10**6), {}
-
-    return FaceSet.write(folder, batches())
-
-
 for name in sys.argv[3:] or STAGES:
-    faces, init = crowd(128, 1000, 2) if name == "restorer" else crowd(64, 4000, 4), ""
+    faces, init = crowd(data, 128, 1000, 2) if name == "restorer" else crowd(data, 64, 4000, 4), ""
     for stage, settings in enumerate(STAGES[name], 1):
         settings = {"decay_steps": settings["steps"], "seed": stage - 1} | settings
         run = import_module(f"minifs.methods.{name}").train(runs / f"{name}-{stage}", faces, init=init, **settings)
