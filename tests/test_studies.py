@@ -12,10 +12,14 @@ import torch
 from minifs import UserError, studies
 from minifs.checkpoints import Checkpoints, Diverged
 from minifs.evaluation import Trial, unseen_pairs
-from minifs.evaluation.measure import CONTROLS
-from minifs.studies import gaze, ghost, recipes, records, runner
+from minifs.evaluation.measure import CONTROLS, JUDGES
+from minifs.studies import gaze, ghost, labels, recipes, records, runner
 
 LONG = {"steps": "6000", "decay_steps": "6000"}
+
+
+def test_every_metric_of_a_swap_has_a_name_in_words():
+    assert set(JUDGES) <= set(labels.NAMES) and labels.label("eyes_psnr_db") == "PSNR of the eyes (dB)"
 
 
 def test_each_gaze_condition_has_three_pretrainings_that_share_the_pairs_evenly():

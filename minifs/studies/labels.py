@@ -18,6 +18,14 @@ NAMES = {
     "gaze_detector_auc": ("AUC of detection by gaze", ""),
     "gaze_error_deg": ("gaze error from the target", "°"),
     "eye_landmark_percent": ("error of the pupils", "%"),
+    "gaze_error_teacher_deg": ("gaze error by the loss network", "°"),
+    "eye_in_head_error_deg": ("error of the eyes' turn in the head", "°"),
+    "identity_to_target": ("similarity to the target", ""),
+    "nearer_source": ("share nearer the source than the target", ""),
+    "true_swap_ssim": ("SSIM to the true swap", ""),
+    "eyes_psnr_db": ("PSNR of the eyes", " dB"),
+    "jitter_percent": ("jitter of the landmarks", "%"),
+    "face_found": ("share of faces found", ""),
     "emotion_mse": ("MSE of the emotions' numbers", ""),
 }
 
