@@ -10,7 +10,7 @@ import torchvision
 from minifs.data.avatars import TRAIN_PEOPLE, avatar_set
 from minifs.evaluation.attention import check_attention
 from minifs.experts import Experts
-from minifs.geometry import pixel_centres
+from minifs.geometry import angle_between, pixel_centres
 from minifs.losses.amazingft import contextual_loss
 from minifs.losses.ours import attended
 from minifs.methods import amazingft
@@ -79,6 +79,15 @@ def test_one_step_runs_at_the_papers_size_with_vgg_19(tmp_path):
     values = model.step(model.settings.growth_steps)
     assert set(values) == {"loss", "l1", "perceptual", "contextual", "adversarial", "discriminator"}
     assert np.isfinite(list(values.values())).all() and min(values.values()) > 0
+
+
+def test_the_gaze_loss_is_the_angle_from_the_targets_gaze_and_reaches_the_generator():
+    taught = trainer(eye_gaze=0.5, growth_steps=0)
+    recipe, batch = taught.recipe, taught.batch(0)
+    eyes = recipe.generator_losses(batch)["eyes"]
+    gazes = (recipe.fast(recipe.experts.gaze, images) for images in (batch["swaps"], batch["target"].images))
+    assert eyes.item() == pytest.approx(0.5 * angle_between(*gazes).mean().item())
+    assert torch.autograd.grad(eyes, recipe.network.transformation.pose.weight)[0].abs().sum() > 0
 
 
 def test_the_shipped_attention_finds_the_same_point():

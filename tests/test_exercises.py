@@ -81,7 +81,7 @@ def test_papermill_runs_it_and_its_checks_catch_blanks_and_mistakes(lesson, tmp_
     assert marked_outputs(done) == marked_outputs(stored) != {}
 
 
-@pytest.mark.parametrize("name", ["02b_first_swap", "14_gpu"])
+@pytest.mark.parametrize("name", ["02b_first_swap", "06_ghost", "14_gpu"])
 def test_a_lesson_that_builds_on_its_answers_runs_to_its_end_without_them(name, tmp_path, monkeypatch):
     monkeypatch.setenv("MINIFS_PRESET", "smoke")
     book = with_verdicts(blank(nbformat.read(LESSONS[0].with_stem(name), 4)))

@@ -124,6 +124,29 @@ def test_degrading_follows_its_seed_and_loses_detail():
     assert degraded.diff().abs().mean() < clean.diff().abs().mean() / 5
 
 
+@pytest.mark.parametrize("kept", [32, 128])
+def test_degrading_keeps_between_half_of_kept_and_all_of_it(kept):
+    def contrast(cycles):
+        wave = 0.5 + 0.4 * torch.sin(torch.arange(256) * 2 * torch.pi * cycles / 256).expand(4, 3, 256, 256)
+        return restorer.degraded(wave, torch.arange(4), 0, kept).std((1, 2, 3)) / wave.std()
+
+    assert contrast(kept // 8).min() > 0.85 and contrast(kept - 1).max() < 0.3
+
+
+def test_the_discriminator_sees_each_picture_moved_by_whole_pixels():
+    torch.manual_seed(0)
+    dot = torch.zeros(200, 1, 64, 64)
+    dot[..., 30, 30] = 1
+    peaks, places = recipe(critic_shift=True).shifted(dot).flatten(1).max(1)
+    assert peaks.min() > 0.999 and set((places // 64).tolist()) == set((places % 64).tolist()) == set(range(27, 35))
+    assert recipe().shifted(dot) is dot
+
+
+@pytest.mark.parametrize(("same", "counts"), [(0, False), (1, True)])
+def test_the_perceptual_loss_counts_only_pairs_of_one_person(same, counts):
+    assert (Trainer(recipe(perceptual=1, same=same)).step(0)["perceptual"] > 0) == counts
+
+
 def test_the_pose_hint_follows_the_head_and_not_the_person():
     def tips(scenes):
         faces = render(scenes)[0]

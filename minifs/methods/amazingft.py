@@ -11,7 +11,7 @@ from minifs import devices
 from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.pose import mean_nose
-from minifs.geometry import Faces, angle_between
+from minifs.geometry import Faces
 from minifs.losses import weighted
 from minifs.losses.amazingft import l1_loss
 from minifs.losses.ghost import identity_loss
@@ -95,11 +95,11 @@ class AmazingFTRecipe(SharedChanges, AmazingFTPaper):
         s, losses = self.settings, super().generator_losses(batch)
         y, target, source, hole = (batch[name] for name in ("swaps", "target", "source", "hole"))
         x_t, points = target.images, (target.landmarks, source.landmarks)
-        gaze, z_id = partial(self.fast, self.experts.gaze), partial(self.fast, self.experts.identity)
+        z_id = partial(self.fast, self.experts.identity)
         losses |= self.shared_losses(batch, x_t.lerp(y, hole))
         return losses | weighted(
             identity=(s.identity, lambda: identity_loss(self.embed(y, batch), z_id(source.images))),
-            eyes=(s.eye_gaze, lambda: angle_between(gaze(y), gaze(x_t))),
+            eyes=(s.eye_gaze, lambda: self.gaze_error(y, x_t)),
             correspondence=(s.correspondence if s.attend else 0, lambda: correspondence_loss(batch["matrix"], *points)),
         )
 

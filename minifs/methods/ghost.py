@@ -14,7 +14,7 @@ from minifs.data.jitter import grid_warp
 from minifs.experts import Experts
 from minifs.faces.blend import bare_skin
 from minifs.faces.pose import mean_nose
-from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces, angle_between
+from minifs.geometry import INNER_LIPS, LEFT_EYE, RIGHT_EYE, Faces
 from minifs.losses import weighted
 from minifs.losses.adversarial import hinge
 from minifs.losses.reconstruction import eye_mouth_loss, mse, perceptual_loss
@@ -167,9 +167,9 @@ class GHOSTRecipe(SharedChanges, GHOSTPaper):
         return losses | self.shared_losses(batch, y)
 
     def eye_losses(self, y: Tensor, target: Faces) -> dict[str, Tensor]:
-        s, x_t, gaze = self.settings, target.images, partial(self.fast, self.experts.gaze)
+        s, x_t = self.settings, target.images
         return weighted(
-            gaze=(s.eye_gaze, lambda: angle_between(gaze(y), gaze(x_t))),
+            gaze=(s.eye_gaze, lambda: self.gaze_error(y, x_t)),
             pixels=(s.eye_pixels, lambda: eye_mouth_loss(x_t, y, geometry.eye_mask(target.landmarks, s.size), 1)),
             adversarial=(s.eye_critic, lambda: hinge(self.eye_scores(y), True)),
         )

@@ -17,7 +17,7 @@ from minifs.data.footage import Footage, Tracks, open_people, origin, refuse_cho
 from minifs.data.jitter import random_jitter, random_nodes
 from minifs.experts import Experts
 from minifs.faces.cast import Paths
-from minifs.geometry import Faces
+from minifs.geometry import Faces, angle_between
 from minifs.losses import weighted
 from minifs.losses.ours import face_loss, hue_loss
 from minifs.optimisers import Muon
@@ -71,6 +71,9 @@ class SharedChanges(PairRecipe):
             return images
         moves = torch.randint(-4, 4, (len(images), 1, 1, 2), device=images.device)
         return geometry.sample(images, geometry.pixel_centres(size, size, images.device) + moves / size)
+
+    def gaze_error(self, y: Tensor, x_t: Tensor) -> Tensor:
+        return angle_between(self.fast(self.experts.gaze, y), self.fast(self.experts.gaze, x_t))
 
     def shared_losses(self, batch: Batch, face: Tensor) -> dict[str, Tensor]:
         """`face` is the swap, laid on the target."""
