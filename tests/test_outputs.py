@@ -117,7 +117,8 @@ def test_only_abandoned_drafts_are_swept(experts):
 def test_a_closed_terminal_leaves_no_draft(tmp_path):
     line = [sys.executable, "-m", "minifs", "avatars", "--each", "10000", "--size", "16", "--out", tmp_path / "out"]
     with subprocess.Popen(line, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as job:
-        while job.poll() is None and not any(tmp_path.rglob("0.png")):
+        # Drafts come and go, and `os.walk`, unlike `rglob`, passes over a folder that has gone.
+        while job.poll() is None and not any("0.png" in names for _, _, names in os.walk(tmp_path)):
             time.sleep(0.1)
         job.send_signal(signal.SIGHUP)
     assert job.returncode == 129 and not list(tmp_path.iterdir())
