@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 import signal
@@ -76,15 +77,19 @@ def test_a_rate_raised_1000_fold_stops_and_the_folder_takes_a_lower_one(tmp_path
 
 def test_five_kills_change_nothing(tmp_path):
     out, delays = tmp_path / "killed", random.Random(0)
-    command = [sys.executable, toys.__file__, "supervised", str(out), "steps=100000", "save_seconds=0"]
+    # Where it can, each process is forked from one that has imported torch, which takes seconds.
+    context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "minifs.training"])
     step = 0
     for _ in range(5):
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not ((out / "settings.json").exists() and Run(out).step > step):
-                time.sleep(0.01)
-            time.sleep(delays.uniform(0, 0.05))
-            assert process.poll() is None
-            process.kill()
+        process = context.Process(target=toys.train_without_end, args=[out], daemon=True)
+        process.start()
+        while process.is_alive() and not ((out / "settings.json").exists() and Run(out).step > step):
+            time.sleep(0.01)
+        time.sleep(delays.uniform(0, 0.05))
+        assert process.is_alive()
+        process.kill()
+        process.join()
         step = Run(out).step
     resumed, unbroken = (fit(Supervised(steps=step + 2), folder) for folder in (out, tmp_path / "unbroken"))
     assert same(resumed.weights(), unbroken.weights())

@@ -73,6 +73,10 @@ def same(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
+def train_without_end(out):
+    fit(Supervised(steps=100_000, save_seconds=0), out)
+
+
 def on_two_processes(*command):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
