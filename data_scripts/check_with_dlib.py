@@ -6,6 +6,7 @@
 
 The second form swaps the 100 fixed test pairs, and each of London's test people onto five others. dlib finds the
 faces itself. A swap in which it finds none is a miss, and a pair whose originals it cannot read is left out.
+The ceiling is what it gives the avatars' true swaps, cut out at 128 px and blended as any swap is.
 """
 
 import argparse
@@ -14,13 +15,14 @@ from pathlib import Path
 import dlib
 import face_recognition_models as models
 import numpy as np
+import torch
 
-from minifs.avatars import portraits
+from minifs.avatars import portraits, true_swap
 from minifs.data import london
 from minifs.evaluation.avatars import source_scene, target_scene, unseen_pairs
 from minifs.experts import Experts
 from minifs.faces.find import find_faces
-from minifs.geometry import Faces, to_uint8
+from minifs.geometry import Faces, crop, to_tensor, to_uint8
 from minifs.media.images import read_image
 from minifs.media.video import read_frames
 from minifs.methods import load_swapper
@@ -41,6 +43,22 @@ def report(name, source, target, swapped):
     count = np.broadcast_to(np.isfinite(source + target).all(-1), len(swapped)).sum()
     print(f"{name}: {(to_source < to_target).sum()} of {count} are nearer the source;", end=" ")
     print(f"mean distance to the source {np.nanmean(to_source):.2f}, to the target {np.nanmean(to_target):.2f}")
+
+
+class TrueSwapper:
+    """It takes each face from the next of these pictures."""
+
+    size = 128
+
+    def __init__(self, pictures):
+        self.pictures = iter(pictures)
+
+    def encode(self, source):
+        return next(self.pictures)
+
+    def __call__(self, target, picture):
+        images = to_tensor(crop(picture, target.matrices[0], self.size)[None])
+        return images, torch.ones_like(images[:, :1])
 
 
 def check(name, pictures, pairs, swappers):
@@ -65,7 +83,9 @@ if options.videos:
     report("frames", np.nanmean(source, 0), np.nanmean(target, 0), swapped)
 if swappers := {name: load_swapper(name) for name in options.model}:
     scenes = [scene for s, t in unseen_pairs() for scene in (source_scene(s), target_scene(t, 0))]
-    check("avatars", list(to_uint8(portraits(scenes)[0].images)), [(n, n + 1) for n in range(0, 200, 2)], swappers)
+    ideal = [true_swap(target, source.person) for source, target in zip(scenes[::2], scenes[1::2], strict=True)]
+    pictures, truths = (list(to_uint8(portraits(these)[0].images)) for these in (scenes, ideal))
+    check("avatars", pictures, [(n, n + 1) for n in range(0, 200, 2)], swappers | {"true swap": TrueSwapper(truths)})
     if options.london:
         photos = [read_image(who / "neutral_front.jpg") for who in london.people(options.london, "test")]
         check("London", photos, [(n, (n + k) % len(photos)) for n in range(len(photos)) for k in range(1, 6)], swappers)
