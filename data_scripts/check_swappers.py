@@ -15,14 +15,14 @@ import torch.nn.functional as F
 
 from minifs import geometry
 from minifs.data import london
-from minifs.data.avatars import TEST_PEOPLE
+from minifs.demo import SOURCE, TARGET
 from minifs.evaluation import Trial, summarise, unseen_pairs, wide
 from minifs.evaluation.measure import NO_SWAP, TRUE_SWAP
 from minifs.experts import Experts
 from minifs.faces.cast import main_faces
 from minifs.forensics import fakes
 from minifs.media.images import write_image
-from minifs.methods import liae, load_swapper
+from minifs.methods import load_swapper
 from minifs.training import strip
 
 SHOWN = ["identity_retrieval", "gaze_error_deg", "gaze_error_truth_deg", "true_swap_psnr_db"]
@@ -45,8 +45,8 @@ def sheet(path, *rows, across=10):
 
 
 def on_avatars(swapper, path):
-    pair = [(TEST_PEOPLE[liae.SMALL.source_person], TEST_PEOPLE[liae.SMALL.target_person])]
-    trial = Trial.of(unseen_pairs(), 1, swapper.size) if swapper.one_shot else Trial.of(pair, 200, swapper.size)
+    pairs, each = (unseen_pairs(), 1) if swapper.one_shot else ([(SOURCE, TARGET)], 200)
+    trial = Trial.of(pairs, each, swapper.size)
     swaps, points = trial.swap(swapper), trial.target.landmarks
     faces = trial.measure({"swap": swaps, NO_SWAP: trial.target.images, TRUE_SWAP: trial.true_swap})
     print(wide(summarise(faces), SHOWN).to_string())
